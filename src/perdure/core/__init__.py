@@ -1,0 +1,1 @@
+"""Records, geometry and errors that every other layer builds on."""

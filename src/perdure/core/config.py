@@ -1,0 +1,106 @@
+"""Frozen settings, YAML files and `key=value` overrides."""
+
+import copy
+import difflib
+import io
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from perdure.core.errors import InputError
+
+MAX_YAML_BYTES = 16 * 2**20
+
+
+class Config(BaseModel):
+    """Base of all settings: immutable, with unknown keys and non-finite numbers refused."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+_Config = TypeVar("_Config", bound=BaseModel)
+
+
+def read_yaml(path: Path, *, typed: bool = True) -> dict[str, Any]:
+    """The mapping in a YAML file. Untyped, every scalar stays text, so `007` keeps its zeros."""
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_YAML_BYTES >> 20} MB for a YAML file.")
+    try:
+        document = YAML(typ="safe" if typed else "base", pure=True).load(path)
+    except YAMLError as error:
+        cause = " ".join(str(error).split("To suppress this check")[0].split())
+        raise InputError(f"{path} is not valid YAML: {cause}. Correct that line.") from error
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold `key: value` lines, but is empty or a plain list.")
+    return document
+
+
+def to_yaml(document: Mapping[str, Any]) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.representer.add_representer(
+        list, lambda out, items: out.represent_sequence("tag:yaml.org,2002:seq", items, True)
+    )
+    yaml.default_flow_style = False
+    yaml.width = 4096
+    text = io.StringIO()
+    yaml.dump(dict(document), text)
+    return text.getvalue()
+
+
+def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    flat: dict[str, Any] = {}
+    for key, value in document.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def parse(kind: type[_Config], document: Any, origin: object) -> _Config:
+    """Validate `document`. An error names `origin` and each key at fault."""
+    try:
+        return kind.model_validate(document)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors()[:10]:
+            key = ".".join(map(str, fault["loc"]))
+            if fault["type"] == "extra_forbidden":
+                cause = "unknown key; check its spelling or remove it"
+            elif fault["type"] == "missing":
+                cause = "missing; add it"
+            elif fault["type"] == "value_error":
+                cause = fault["msg"].removeprefix("Value error, ")
+            else:
+                cause = f"{fault['msg']}, not {fault['input']!r:.60}"
+            faults.append(f"{key}: {cause}" if key else cause)
+        raise InputError(f"{origin}: {'; '.join(faults)}.") from error
+
+
+def override(settings: _Config, assignments: Iterable[str]) -> _Config:
+    """`settings` with each `dotted.key=value` applied. Values are read as YAML."""
+    document = copy.deepcopy(settings.model_dump(mode="json"))
+    known = flatten(document)
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"'{assignment}' is not a setting. Write settings as key=value.")
+        if key not in known:
+            close = [name for name in known if name.endswith(f".{key}")]
+            close = close or difflib.get_close_matches(key, known, n=3)
+            hint = f"Did you mean {' or '.join(close)}?" if close else f"Known: {', '.join(known)}."
+            raise InputError(f"Unknown setting '{key}'. {hint}")
+        *parents, leaf = key.split(".")
+        section = document
+        for parent in parents:
+            section = section[parent]
+        try:
+            section[leaf] = YAML(typ="safe", pure=True).load(text)
+        except YAMLError as error:
+            raise InputError(f"The value in '{assignment}' is not valid YAML. Quote it.") from error
+    return parse(type(settings), document, "Settings on the command line")
