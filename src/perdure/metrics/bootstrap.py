@@ -1,0 +1,126 @@
+"""Intervals and paired comparisons, from resampling whole scenes."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Float
+
+from perdure.core.errors import InputError
+
+Key = tuple[str, ...]
+"""The path of a metric in a report, such as `("t_map",)` or `("by_class", "chair", "t_ap")`."""
+
+
+class Scores(Protocol):
+    """What an evaluation of any task leaves: enough to score any resample of its scenes."""
+
+    scenes: list[str]
+
+    def measure(
+        self, weights: Float[np.ndarray, "scenes draws"]
+    ) -> dict[Key, Float[np.ndarray, " draws"]]:
+        """Every metric, with each scene counted `weights` times. NaN where one does not apply."""
+
+    def slices(self) -> dict[Key, int]:
+        """The metrics that must not regress, each with the number of objects behind it."""
+
+    def to_json(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Challenger minus champion, with a one-sided bound in each direction."""
+
+    champion: float
+    challenger: float
+    low: float
+    high: float
+
+    @property
+    def gain(self) -> float:
+        return self.challenger - self.champion
+
+
+def _weights(scenes: int, draws: int, seed: int) -> Float[np.ndarray, "scenes draws+1"]:
+    """The sample itself, then `draws` resamples."""
+    resamples = np.random.default_rng(seed).multinomial(scenes, np.ones(scenes) / scenes, draws)
+    return np.ascontiguousarray(np.vstack([np.ones(scenes), resamples]).T)
+
+
+def _critical_value(scenes: int, tail: float) -> float:
+    """How many bootstrap standard errors leave `tail` outside, given so few scenes.
+
+    The plain bootstrap is too sure of small samples: it divides by n rather than n - 1, and
+    takes its own spread as known. Student's t makes up for both.
+    """
+    from scipy.special import stdtrit
+
+    return float(stdtrit(scenes - 1, 1 - tail) * np.sqrt(scenes / (scenes - 1)))
+
+
+def _percentiles(draws: np.ndarray, critical: float) -> tuple[float, float]:
+    tail = NormalDist().cdf(-critical)
+    low, high = np.quantile(draws, [tail, 1 - tail])
+    return float(low), float(high)
+
+
+def summarize(
+    scores: Scores, *, draws: int = 2000, confidence: float = 0.95, seed: int = 0
+) -> dict[str, Any]:
+    """The metrics as nested JSON, and `[low, high]` for each at the same path in `intervals`.
+
+    A metric that does not apply is None, and so is every interval over a single scene.
+    """
+    count = len(scores.scenes)
+    report: dict[str, Any] = {}
+    intervals: dict[str, Any] = {}
+    for key, values in scores.measure(_weights(count, draws, seed)).items():
+        _put(report, key, None if np.isnan(values[0]) else float(values[0]))
+        if draws:
+            drawn, interval = values[1:][~np.isnan(values[1:])], None
+            if count > 1 and len(drawn):
+                interval = list(_percentiles(drawn, _critical_value(count, (1 - confidence) / 2)))
+            _put(intervals, key, interval)
+    for key, size in scores.slices().items():
+        _put(report, (*key[:-1], "objects"), size)
+    report["scenes"] = count
+    return report | {"intervals": intervals} if draws else report
+
+
+def _put(document: dict[str, Any], key: Key, value: Any) -> None:
+    for part in key[:-1]:
+        document = document.setdefault(part, {})
+    document[key[-1]] = value
+
+
+def compare(
+    champion: Scores,
+    challenger: Scores,
+    *,
+    draws: int = 2000,
+    confidence: float = 0.95,
+    seed: int = 0,
+) -> dict[Key, Difference]:
+    """The paired difference in each metric that both have: one resample scores both models.
+
+    Each bound is the wider of the percentile bound and the Student bound, and is infinite
+    over a single scene.
+    """
+    if champion.scenes != challenger.scenes:
+        raise InputError("the two models were scored on different scenes. Score both on one set.")
+    count = len(champion.scenes)
+    weights = _weights(count, draws, seed)
+    old, new = champion.measure(weights), challenger.measure(weights)
+    differences = {}
+    for key in (key for key in old if key in new):
+        gains = new[key] - old[key]
+        drawn, low, high = gains[1:][~np.isnan(gains[1:])], -np.inf, np.inf
+        if count > 1 and len(drawn):
+            critical = _critical_value(count, 1 - confidence)
+            low, high = _percentiles(drawn, critical)
+            margin = critical * drawn.std()
+            low, high = min(low, gains[0] - margin), max(high, gains[0] + margin)
+        differences[key] = Difference(*map(float, (old[key][0], new[key][0], low, high)))
+    return differences

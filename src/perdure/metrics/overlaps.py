@@ -1,0 +1,208 @@
+"""One pass over a sequence's masks, leaving a table from which every score follows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from perdure.core.errors import InputError
+from perdure.core.jit import compiled
+from perdure.core.records import Change, Prediction, Truth
+
+# Up to this id, an instance's row is found by indexing; above it, ids are renumbered first.
+_DIRECT_IDS = 2**16
+
+
+@dataclass(frozen=True)
+class Overlaps:
+    """Vertex counts for `k` predictions and `g` instances, in id order, over `t` stages."""
+
+    scene: str
+    """Sequences of one scene are resampled together."""
+    shared: Int[np.ndarray, "k g t"]
+    predicted_sizes: Int[np.ndarray, "k t"]
+    predicted_labels: Int[np.ndarray, " k"]
+    scores: Float[np.ndarray, " k"]
+    true_sizes: Int[np.ndarray, "g t"]
+    true_labels: Int[np.ndarray, " g"]
+    changes: Int[np.ndarray, " g"]
+    """The `Change` of each instance, apart from being added or removed, which its sizes tell."""
+    groups: Int[np.ndarray, " g"]
+    """The ambiguous group of each instance, or -1."""
+    similarities: Float[np.ndarray, " m"]
+    """The terms of t-sim, if the model's features were at hand."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The table as plain lists, with `shared` as the positions and values of its non-zeros."""
+        document = {f.name: np.asarray(getattr(self, f.name)).tolist() for f in fields(self)[2:]}
+        cells = np.flatnonzero(self.shared)
+        shared = [self.shared.shape, cells.tolist(), self.shared.ravel()[cells].tolist()]
+        return {"scene": self.scene, "shared": shared, **document}
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> "Overlaps":
+        (k, g, t), cells, counts = document["shared"]
+        shared = np.zeros(k * g * t, np.int64)
+        shared[cells] = counts
+
+        def integers(name: str, *shape: int) -> np.ndarray:
+            return np.array(document[name], np.int64).reshape(shape)
+
+        return cls(
+            document["scene"],
+            shared.reshape(k, g, t),
+            integers("predicted_sizes", k, t),
+            integers("predicted_labels", k),
+            np.array(document["scores"], np.float64),
+            integers("true_sizes", g, t),
+            integers("true_labels", g),
+            integers("changes", g),
+            integers("groups", g),
+            np.array(document["similarities"], np.float64),
+        )
+
+
+def count_overlaps(
+    prediction: Prediction,
+    truth: Truth,
+    scene: str = "",
+    similarities: Sequence[float] | Float[np.ndarray, " m"] = (),
+) -> Overlaps:
+    """Reduce a sequence to its table. Arrays may be NumPy or CPU torch."""
+    masks, scores, labels = _checked(prediction, int(sum(truth.stage_sizes)))
+    instances = np.ascontiguousarray(truth.instances, np.int64)
+    true_labels = np.ascontiguousarray(truth.labels, np.int64)
+    if not instances.shape == true_labels.shape == masks.shape[1:]:
+        raise InputError(
+            f"the truth has {instances.shape} instances and {true_labels.shape} labels, but its "
+            f"stages hold {masks.shape[1]} vertices. Give one of each for every vertex."
+        )
+    if instances.min(initial=0) < 0:
+        raise InputError("an instance id is negative. Use 0 for vertices in no object.")
+    names = np.arange(instances.max(initial=0) % _DIRECT_IDS + 1)
+    if instances.max(initial=0) >= _DIRECT_IDS:
+        names = np.union1d(instances, [0])
+        instances = np.searchsorted(names, instances)
+
+    stages = len(truth.stage_sizes)
+    ends = np.cumsum(truth.stage_sizes, dtype=np.int64)
+    cells, ids, classes, sizes, conflict = _index_truth(instances, true_labels, ends, len(names))
+    if conflict:
+        raise InputError(f"instance {names[conflict]} has more than one label. Give it one class.")
+    counts = _count(masks.view(np.uint8), cells, sizes.size).reshape(len(masks), len(ids), stages)
+    ids = names[ids[1:]]
+    groups = _merge_groups(ids, truth)
+    changes = np.where(groups >= 0, Change.AMBIGUOUS, Change.STATIC)
+    changes[np.isin(ids, list(truth.moved))] = Change.RIGID
+    changes[np.isin(ids, list(truth.deformed))] = Change.NONRIGID
+    return Overlaps(
+        scene=scene,
+        shared=np.ascontiguousarray(counts[:, 1:]),
+        predicted_sizes=counts.sum(1),
+        predicted_labels=labels,
+        scores=scores,
+        true_sizes=sizes[1:],
+        true_labels=classes[1:],
+        changes=changes,
+        groups=groups,
+        similarities=np.asarray(similarities, np.float64),
+    )
+
+
+def _checked(prediction: Prediction, vertices: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    masks = np.ascontiguousarray(prediction.masks)
+    scores, labels = np.asarray(prediction.scores), np.asarray(prediction.labels)
+    if masks.ndim != 2 or masks.shape[1] != vertices:
+        raise InputError(
+            f"masks have shape {list(masks.shape)}, but the scans hold {vertices} vertices. "
+            f"Give masks as [K, {vertices}], over all the scans joined in order."
+        )
+    if not scores.shape == labels.shape == masks.shape[:1]:
+        raise InputError(
+            f"there are {len(masks)} masks, but scores have shape {list(scores.shape)} and "
+            f"labels {list(labels.shape)}. Give one of each for every mask."
+        )
+    if masks.dtype != bool:
+        if not np.array_equal(masks, masks != 0):
+            raise InputError("masks hold values other than 0 and 1. Threshold them first.")
+        masks = masks != 0
+    if scores.dtype.kind not in "fiu" or not np.isfinite(scores).all():
+        raise InputError("a score is not a finite number. Give every mask a real score.")
+    if labels.dtype.kind not in "fiu" or (labels % 1 != 0).any():
+        raise InputError("a label is not a whole number. Give the keys of the classes.")
+    return masks, scores.astype(np.float64), labels.astype(np.int64)
+
+
+def _merge_groups(ids: np.ndarray, truth: Truth) -> np.ndarray:
+    """A group number for each id. Groups that share a member are one group."""
+    groups = np.full(len(ids), -1)
+    for number, members in enumerate(truth.ambiguous):
+        inside = np.isin(ids, list(members))
+        groups[inside | np.isin(groups, groups[inside & (groups >= 0)])] = number
+    return groups
+
+
+@compiled
+def _index_truth(
+    instances: np.ndarray, labels: np.ndarray, ends: np.ndarray, id_count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    """Each vertex's (instance, stage) cell; each row's id, class and sizes; a two-class id."""
+    rows = np.zeros(id_count, np.int32)
+    label_of = np.zeros(id_count, np.int64)
+    for vertex in range(len(instances)):
+        rows[instances[vertex]] = 1
+        label_of[instances[vertex]] = labels[vertex]
+    rows[0] = 1
+    ids = np.empty(id_count, np.int64)
+    classes = np.empty(id_count, np.int64)
+    count = 0
+    for instance in range(id_count):
+        if rows[instance]:
+            rows[instance], ids[count], classes[count] = count, instance, label_of[instance]
+            count += 1
+    cells = np.empty(len(instances), np.uint32)
+    sizes = np.zeros((count, len(ends)), np.int64)
+    start = conflict = 0
+    for stage in range(len(ends)):
+        for vertex in range(start, ends[stage]):
+            instance = instances[vertex]
+            cells[vertex] = rows[instance] * len(ends) + stage
+            sizes[rows[instance], stage] += 1
+            conflict = max(conflict, instance * (labels[vertex] != label_of[instance]))
+        start = ends[stage]
+    return cells, ids[:count], classes[:count], sizes, conflict
+
+
+@compiled
+def _count(masks: np.ndarray, cells: np.ndarray, cell_count: int) -> np.ndarray:
+    """How many vertices of each mask lie in each cell.
+
+    Masks are mostly empty, so 64 of their bytes are packed into one word without a branch, and
+    only its set bits are visited.
+    """
+    counts = np.zeros((len(masks), cell_count), np.int64)
+    whole = masks.shape[1] // 64
+    # Multiplying by this gathers the low bits of a word's eight bytes in its top byte.
+    gather = np.uint64(0x0102040810204080)
+    for row in range(len(masks)):
+        words = masks[row, : whole * 64].view(np.uint64)
+        tally = counts[row]
+        for block in range(whole):
+            bits = np.uint64(0)
+            for word in range(8):
+                bits |= words[np.uint64(block * 8 + word)]
+            if not bits:
+                continue
+            bits = np.uint64(0)
+            for word in range(8):
+                packed = (words[np.uint64(block * 8 + word)] * gather) >> np.uint64(56)
+                bits |= packed << np.uint64(8 * word)
+            while bits:
+                tally[cells[np.uint64(block * 64) + trailing_zeros(bits)]] += 1
+                bits &= bits - np.uint64(1)
+        for vertex in range(whole * 64, masks.shape[1]):
+            tally[cells[vertex]] += masks[row, vertex]
+    return counts
