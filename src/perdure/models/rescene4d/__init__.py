@@ -1,0 +1,1 @@
+"""ReScene4D: instance masks that span all the scans of a sequence."""

@@ -1,0 +1,68 @@
+"""ReScene4D's settings. The defaults are the paper's, with every departure from it off."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from perdure.core.config import Config
+from perdure.models.backbones.config import BackboneConfig, UNetConfig
+
+
+class DecoderConfig(Config):
+    width: PositiveInt = 128
+    heads: PositiveInt = 8
+    feedforward: PositiveInt = 1024
+    queries: int = Field(100, gt=0, le=4096)
+    levels: tuple[PositiveInt, ...] = Field((4, 3, 2, 1), min_length=1)
+    """The pyramid level that each layer attends to. Level `n` has a stride of `2**n`."""
+    keys: tuple[PositiveInt, ...] = (200, 800, 3200, 12800)
+    """The most voxels that each layer attends to in training. Inference uses all."""
+    rounds: PositiveInt = 3
+    """How often the layers run, with shared weights."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.width % self.heads or self.width % 2:
+            raise ValueError("width must be even and a multiple of heads")
+        if len(self.keys) != len(self.levels):
+            raise ValueError("keys needs one entry for each of levels")
+        return self
+
+
+class LossConfig(Config):
+    classes: NonNegativeFloat = 2.0
+    bce: NonNegativeFloat = 5.0
+    dice: NonNegativeFloat = 2.0
+    no_object: NonNegativeFloat = 0.2
+    contrastive: NonNegativeFloat = 1.0
+    """The weight of the contrastive loss, where `model.contrastive` turns it on."""
+
+
+class ReScene4DConfig(Config):
+    voxel_size: PositiveFloat = 0.02
+    backbone: BackboneConfig = UNetConfig()
+    decoder: DecoderConfig = DecoderConfig()
+    loss: LossConfig = LossConfig()
+    contrastive: bool = False
+    """Pull together the features of one object's superpoints, within and across stages."""
+    st_masking: bool = False
+    """Let a query attend to a voxel if it may attend to that voxel in any stage."""
+    top_k: PositiveInt = 100
+    """The most objects that `ranked` inference returns."""
+
+    geometry: bool = False
+    """Departure: give voxels their slope and height, and superpoints their shape and colours."""
+    anchored: bool = False
+    """Departure: start each query on a superpoint, and have it predict that superpoint's object."""
+    inference: Literal["ranked", "linked"] = "ranked"
+    """`ranked` is the paper's. Departure: `linked` returns disjoint objects, paired as wholes."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if max(self.decoder.levels) >= self.backbone.levels:
+            raise ValueError(f"decoder.levels must be below the backbone's {self.backbone.levels}")
+        if self.anchored and not self.geometry:
+            raise ValueError("anchored needs geometry; set model.geometry=true")
+        if self.inference == "linked" and not self.anchored:
+            raise ValueError("linked inference needs anchored; set model.inference=ranked")
+        return self

@@ -1,0 +1,1 @@
+"""Sparse 3D convolution: voxel grids, engines and layers."""
