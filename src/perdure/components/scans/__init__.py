@@ -1,0 +1,1 @@
+"""Scans and datasets of scans: reading, checking and preparing them."""

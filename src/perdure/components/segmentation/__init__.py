@@ -1,0 +1,1 @@
+"""The segmentation task: ReScene4D on rescans."""

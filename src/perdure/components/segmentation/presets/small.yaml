@@ -1,0 +1,23 @@
+# Furnished rooms on two CPU cores. `perdure demo` uses this.
+prepare: {spacing: 0.05, neighbours: 12, use_faces: false, threshold: 0.2, min_points: 10,
+          color_weight: 0.6, max_extent: 0.9}
+model:
+  voxel_size: 0.08
+  backbone: {stem_channels: 16, stem_kernel: 3, channels: [32, 64, 96, 64, 32, 32],
+             blocks: [1, 1, 1, 1, 1, 1], norm_momentum: 0.02}
+  decoder: {width: 96, heads: 4, feedforward: 192, queries: 40, levels: [3, 2], keys: [200, 600],
+            rounds: 1}
+  contrastive: true
+  geometry: true
+  anchored: true
+  inference: linked
+augment:
+  tilt: 2
+  elastic_probability: 0
+  brightness: 0.05
+  color_shift: 0.02
+  relight: 0.1
+  recolor: 0.8
+  drop_background: 0.6
+train: {steps: 2400, lr: 0.003, warmup: 0.1, weight_decay: 0.05, clip: 10, batch_size: 1,
+        accumulate: 1, voxel_budget: 40000}

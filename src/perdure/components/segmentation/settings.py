@@ -1,0 +1,29 @@
+"""The settings of a segmentation workspace."""
+
+from pydantic import Field, PositiveInt
+
+from perdure.components.scans.prepare import PrepareConfig
+from perdure.components.segmentation.augment import AugmentConfig
+from perdure.components.settings import GateConfig, Settings, TrainConfig
+from perdure.models.rescene4d.config import ReScene4DConfig
+
+
+class SegmentationTraining(TrainConfig):
+    stages: tuple[PositiveInt, ...] = Field((2,), min_length=1)
+    """The number of scans in a training sequence is drawn from this list."""
+    voxel_budget: int = Field(1_200_000, ge=1000)
+    """The most voxels in a batch. A sequence that alone has more is cropped."""
+
+
+class SegmentationGate(GateConfig):
+    metric: str = "t_map"
+    floor_metric: str = "t_map50"
+
+
+class SegmentationSettings(Settings):
+    task: str = "segmentation"
+    prepare: PrepareConfig = PrepareConfig()
+    model: ReScene4DConfig = ReScene4DConfig()
+    augment: AugmentConfig = AugmentConfig()
+    train: SegmentationTraining = SegmentationTraining()
+    gate: SegmentationGate = SegmentationGate()
