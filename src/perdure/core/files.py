@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, and naming content."""
+"""Writing files so that a crash leaves the old content or the new; digests; locks."""
 
 import hashlib
 import json
@@ -7,6 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
+
+from perdure.core.errors import InputError
+from perdure.core.progress import say
 
 
 @contextmanager
@@ -26,12 +31,15 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, document: Any) -> None:
-    write_text(path, json.dumps(document, indent=1, allow_nan=False) + "\n")
+def write_json(path: Path, document: Any, indent: int | None = 1) -> None:
+    write_text(path, json.dumps(document, indent=indent, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}. Restore it or make it again.") from error
 
 
 def file_digest(path: Path) -> str:
@@ -42,3 +50,23 @@ def file_digest(path: Path) -> str:
 def value_digest(value: Any) -> str:
     """A digest of anything that JSON can hold, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is already there and not empty. Choose another folder.")
+
+
+@contextmanager
+def locked(path: Path, holder: str) -> Iterator[None]:
+    """Hold a lock that dies with its process. `holder` says what the user is waiting for."""
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        say(f"Waiting for {holder} to finish.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

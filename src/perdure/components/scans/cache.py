@@ -13,6 +13,7 @@ from perdure.core.files import file_digest, replacing, value_digest
 from perdure.core.records import Cloud
 
 PREPARATION_CODE = (
+    "components/scans/fingerprint.py",
     "components/scans/ply.py",
     "components/scans/prepare.py",
     "core/geometry.py",
@@ -20,6 +21,7 @@ PREPARATION_CODE = (
     "core/superpoints.py",
     "core/voxels.py",
 )
+_OF_THE_SCAN = ("origin", "superpoints", "objects", "fingerprint")
 
 
 class PreparedScans:
@@ -29,23 +31,17 @@ class PreparedScans:
         self.dataset, self.config = dataset, config
         recipe = value_digest([config.model_dump(mode="json"), source_digest(PREPARATION_CODE)])
         self._folder = None if folder is None else folder / recipe[:16]
-        self._entries: dict[str, Path] = {}
+        self._digests: dict[str, str] = {}
+        self.computed: set[str] = set()
+        """The scans that were not in the cache."""
 
-    def entry(self, scan: str) -> Path | None:
-        if self._folder is not None and scan not in self._entries:
-            self._entries[scan] = self._folder / f"{file_digest(self.dataset.root / scan)}.npz"
-        return self._entries.get(scan)
-
-    def ensure(self, scan: str) -> bool:
-        """Prepare a scan unless it is in the cache, and say whether that took any work."""
-        entry = self.entry(scan)
-        if entry is not None and entry.exists():
-            return False
-        self.load(scan)
-        return True
+    def digest(self, scan: str) -> str:
+        if scan not in self._digests:
+            self._digests[scan] = file_digest(self.dataset.root / scan)
+        return self._digests[scan]
 
     def load(self, scan: str) -> Prepared:
-        entry = self.entry(scan)
+        entry = None if self._folder is None else self._folder / f"{self.digest(scan)}.npz"
         if entry is not None:
             try:
                 with entry.open("rb") as file, np.load(file) as stored:
@@ -57,11 +53,9 @@ class PreparedScans:
         content = self.dataset.read(scan)
         with blaming(self.dataset.root / scan):
             prepared = prepare_scan(content, self.config)
+        self.computed.add(scan)
         if entry is not None:
             whole = {f"scan_{name}": getattr(prepared, name) for name in _OF_THE_SCAN}
             with replacing(entry) as scratch:
                 np.savez(scratch, **vars(prepared.cloud), **whole)
         return prepared
-
-
-_OF_THE_SCAN = ("origin", "superpoints", "objects")

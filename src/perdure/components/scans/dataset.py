@@ -21,7 +21,7 @@ from perdure.core.errors import InputError
 from perdure.core.records import Scan
 
 INDEX = "dataset.yaml"
-MAX_SCANS_A_SCENE = 64
+MAX_SCANS_A_SCENE = 24
 Split = Literal["train", "val", "test"]
 
 

@@ -22,9 +22,9 @@ _LABELS = (("label",), ("label_id",), ("semantic_label",), ("class",), ("class_i
 _FACE_LISTS = ("vertex_indices", "vertex_index")
 
 
-def read_ply(path: Path) -> Scan:
+def read_ply(path: Path, *, labelled: bool = True) -> Scan:
     """Read a cloud or a mesh. Points may be non-finite; everything else is checked."""
-    return scan_of(load_ply(path), path)
+    return scan_of(load_ply(path), path, labelled=labelled)
 
 
 def load_ply(path: Path) -> PlyData:
@@ -63,7 +63,7 @@ def plain_name(name: str) -> str:
     return name.lower().removeprefix("scalar_")
 
 
-def scan_of(ply: PlyData, path: Path) -> Scan:
+def scan_of(ply: PlyData, path: Path, *, labelled: bool) -> Scan:
     table = vertex_table(ply, path)
     names: dict[str, list[str]] = {}
     for name in table.dtype.names or ():
@@ -90,8 +90,8 @@ def scan_of(ply: PlyData, path: Path) -> Scan:
         colors=_unit_colors(columns(_COLORS)),
         normals=None if normals is None else normals.astype(np.float32),
         faces=_triangles(ply, len(points), path),
-        instances=_ids(columns(_INSTANCES), "instance", path),
-        labels=_ids(columns(_LABELS), "label", path),
+        instances=_ids(columns(_INSTANCES), "instance", path) if labelled else None,
+        labels=_ids(columns(_LABELS), "label", path) if labelled else None,
     )
 
 

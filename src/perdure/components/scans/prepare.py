@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from perdure.components.scans.fingerprint import fingerprint
 from perdure.core.config import Config
 from perdure.core.errors import InputError
 from perdure.core.geometry import mesh_normals, plane_normals
@@ -45,6 +46,7 @@ class Prepared:
     """The superpoint of each of the scan's own vertices, or -1 for one that is not finite."""
     objects: Int[np.ndarray, "g 2"]
     """Each labelled instance and its label."""
+    fingerprint: Float[np.ndarray, " f"]
 
 
 def prepare_scan(scan: Scan, config: PrepareConfig) -> Prepared:
@@ -79,7 +81,7 @@ def _prepare(scan: Scan, config: PrepareConfig) -> Prepared:
             f"it has {len(points)} finite points, and a scan needs at least {MIN_POINTS}. "
             "Export it again, whole."
         )
-    origin = bounds(points)[0]
+    origin, identity = bounds(points)[0], fingerprint(points)
     points = points - origin
     keys, cells = np.unique(voxel_keys(points, config.spacing, origin * 0), return_inverse=True)
     count = len(keys)
@@ -125,7 +127,7 @@ def _prepare(scan: Scan, config: PrepareConfig) -> Prepared:
     ).astype(np.int32)
     cloud = Cloud(points, colors, normals, segments, np.zeros(segments.max() + 1, np.int64))
     superpoints = np.where(finite, segments[cell_of], -1).astype(np.int32)
-    return Prepared(cloud, origin, superpoints, np.empty((0, 2), np.int64))
+    return Prepared(cloud, origin, superpoints, np.empty((0, 2), np.int64), identity)
 
 
 def _viewpoint(points: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from jaxtyping import Float, Int
-from lightning_utilities.core.apply_func import apply_to_collection
+from lightning_utilities import apply_to_collection
 
 from perdure.core.errors import PerdureError
 from perdure.core.records import Prediction, Sample
@@ -29,7 +29,9 @@ def segment(model: ReScene4D, sample: Sample) -> Segmented:
     batch = collate([sample], config)
     sizes, stages = batch.superpoints.sizes[0].numpy(), batch.superpoints.stages[0].numpy()
     batch = apply_to_collection(batch, torch.Tensor, lambda tensor: tensor.to(device))
-    output = model(batch, config.decoder.queries * len(sample.clouds))
+    # Anchors must reach every object of every scan, also in scenes larger than those trained on.
+    anchors = max(config.decoder.queries * len(sample.clouds), min(len(sizes) // 6, 512))
+    output = model(batch, anchors)
     if not (output.classes.isfinite().all() and output.masks.isfinite().all()):
         raise PerdureError("The model's output is not finite. Retrain it with a lower train.lr.")
     classes = output.classes[-1, 0].softmax(-1)[:, :-1].cpu().numpy()

@@ -1,0 +1,103 @@
+"""The command line. This imports nothing heavy, so that help is instant."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from perdure import __version__
+from perdure.core.errors import InputError
+
+_MODEL = "an alias such as champion, a version number, or an exported folder"
+_EPILOG = (
+    "Exit status: 0 done, 1 the run failed, 2 bad usage or data, 3 the gate refused the model."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="perdure",
+        description="Retrain, evaluate and promote 4D perception models.",
+        epilog=_EPILOG,
+    )
+    parser.add_argument("--version", action="version", version=f"perdure {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.add_argument("--json", action="store_true", help="print one JSON document")
+        return added
+
+    def overrides(added: argparse.ArgumentParser, meaning: str) -> None:
+        added.add_argument("overrides", nargs="*", default=[], metavar="key=value", help=meaning)
+
+    def waive(added: argparse.ArgumentParser) -> None:
+        rules = "let a finding of units, up_axis or misregistered through"
+        added.add_argument("--waive", action="append", default=[], metavar="RULE", help=rules)
+
+    demo = command("demo", "Make a workspace with generated rooms, and retrain in it")
+    demo.add_argument("folder", nargs="?", metavar="DIR", help="default: perdure-demo")
+    overrides(demo, "settings of the new workspace")
+
+    generate = command("generate", "Write a generated dataset")
+    generate.add_argument("folder", type=Path, metavar="DIR")
+    overrides(generate, "for example: train=40 val=10 scans=3 seed=1")
+    for added in (demo, generate):
+        added.add_argument("--task", default="segmentation", help="default: segmentation")
+
+    init = command("init", "Make a workspace")
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.add_argument("--data", type=Path, required=True, metavar="DATASET")
+    init.add_argument("--preset", metavar="NAME", help="default: a CPU preset that fits the data")
+    overrides(init, "settings to write into params.yaml")
+
+    check = command("check", "Validate a dataset")
+    check.add_argument(
+        "dataset", type=Path, nargs="?", metavar="DATASET", help="default: this workspace's source"
+    )
+    check.add_argument("--report", type=Path, metavar="DIR", help="default: a temporary folder")
+    waive(check)
+
+    retrain = command("retrain", "Version, validate, prepare, train, evaluate, gate and promote")
+    retrain.add_argument("--dry-run", action="store_true", help="say what would run, and why")
+    overrides(retrain, "settings of params.yaml to override for this run")
+
+    evaluate = command("evaluate", "Score a model or a folder of predictions")
+    evaluate.add_argument("dataset", type=Path, metavar="DATASET")
+    scored = evaluate.add_mutually_exclusive_group(required=True)
+    scored.add_argument("--predictions", type=Path, metavar="PATH", help="a <scene>.npz a scene")
+    scored.add_argument("--model", help=_MODEL)
+    evaluate.add_argument("--split", default="val", help="default: val")
+
+    predict = command("predict", "Segment scans, keeping each object's identity through them")
+    predict.add_argument(
+        "inputs", type=Path, nargs="+", metavar="SCAN", help="PLY files in time order, or a dataset"
+    )
+    predict.add_argument("--model", required=True, help=_MODEL)
+    predict.add_argument("--out", type=Path, required=True, metavar="DIR")
+    predict.add_argument("--units", choices=["m", "cm", "mm"], type=str.lower, help="default: m")
+    predict.add_argument("--up", choices=["x", "y", "z"], type=str.lower, help="default: z")
+    predict.add_argument("--min-score", type=float, metavar="S", help="for scans; default: 0.1")
+    waive(predict)
+
+    command("models", "List the registered versions")
+
+    export = command("export", "Copy a model into a folder that works without a workspace")
+    export.add_argument("model", metavar="MODEL", help=_MODEL)
+    export.add_argument("folder", type=Path, metavar="DIR")
+
+    stage = command("stage", "Run one stage of dvc.yaml; DVC calls this")
+    stage.add_argument("name", choices=["configure", "validate", "prepare", "train", "evaluate"])
+
+    # argparse ends a list of positionals at the first option, so later overrides are left over.
+    arguments, rest = parser.parse_known_args(argv or ["--help"])
+    if rest and (not hasattr(arguments, "overrides") or any(a.startswith("-") for a in rest)):
+        commands.choices[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.overrides = [*arguments.overrides, *rest]
+    return arguments

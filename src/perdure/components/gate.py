@@ -1,0 +1,108 @@
+"""The gate: whether a challenger has shown itself better than the champion."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from perdure.components.settings import GateConfig
+from perdure.metrics.bootstrap import Difference, Key, Scores, compare
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    reason: str
+
+
+def judge(
+    policy: GateConfig,
+    challenger: Scores,
+    champion: Scores | None,
+    leaks: Mapping[str, Sequence[str]],
+) -> list[Check]:
+    """Every check, all of which must pass.
+
+    `leaks` gives, for each model by name, the validation data that it was trained on.
+    """
+    checks = [_unseen(leaks), _floor(policy, challenger)]
+    if champion is not None:
+        differences = compare(
+            champion, challenger, draws=policy.draws, confidence=policy.confidence
+        )
+        checks.append(_better(policy, differences.get((policy.metric,)), len(challenger.scenes)))
+        checks += _regressions(policy, differences, champion.slices(), challenger.slices())
+    return checks
+
+
+def _unseen(leaks: Mapping[str, Sequence[str]]) -> Check:
+    faults = [
+        f"{model} was trained on {len(items)} of the validation scans, such as {items[0]}"
+        for model, items in leaks.items()
+        if items
+    ]
+    if faults:
+        return Check(
+            "unseen", False, f"{'; '.join(faults)}. Take them out of the validation split."
+        )
+    return Check("unseen", True, "No validation scan was trained on.")
+
+
+def _floor(policy: GateConfig, scores: Scores) -> Check:
+    values = scores.measure(np.ones((len(scores.scenes), 1)))
+    for name in (policy.floor_metric, policy.metric):
+        if (name,) not in values or not np.isfinite(values[name,][0]):
+            return Check("floor", False, f"The challenger's {name} is missing or not a number.")
+    value = float(values[policy.floor_metric,][0])
+    passed = value >= policy.floor
+    relation = "reaches" if passed else "is below"
+    return Check(
+        "floor",
+        passed,
+        f"{policy.floor_metric} {value:.3f} {relation} the floor of {policy.floor:g}.",
+    )
+
+
+def _better(policy: GateConfig, difference: Difference | None, scenes: int) -> Check:
+    if difference is None or not math.isfinite(difference.gain):
+        return Check("better", False, f"A model's {policy.metric} is missing or not a number.")
+    change = f"{policy.metric} went from {difference.champion:.3f} to {difference.challenger:.3f}"
+    if scenes < 2:
+        return Check("better", False, f"{change}, but one scene proves nothing. Add more to val.")
+    passed = difference.low > 0
+    return Check(
+        "better",
+        passed,
+        f"{change}; over {scenes} scenes the gain's {policy.confidence:.0%} lower bound is "
+        f"{difference.low:+.3f}, which is {'above' if passed else 'not above'} zero.",
+    )
+
+
+def _regressions(
+    policy: GateConfig,
+    differences: Mapping[Key, Difference],
+    before: Mapping[Key, int],
+    after: Mapping[Key, int],
+) -> list[Check]:
+    """A slice fails if it lost more than the tolerance plus one object, beyond chance."""
+    failed, compared = [], 0
+    for key, objects in before.items():
+        # Rethreading twins can leave a change type without objects for one of the models.
+        if not objects or after.get(key) == 0:
+            continue
+        compared += 1
+        name, difference = " ".join(key).removeprefix("by_"), differences.get(key)
+        if difference is None or not math.isfinite(difference.gain):
+            failed.append(f"{name} is missing or not a number.")
+        elif -difference.gain > policy.tolerance + 1 / objects and (
+            difference.high < -policy.tolerance
+        ):
+            failed.append(
+                f"{name} fell from {difference.champion:.3f} to {difference.challenger:.3f} on "
+                f"{objects} objects, and by at least {-difference.high:.3f} allowing for chance; "
+                f"the tolerance is {policy.tolerance:g}."
+            )
+    passed = Check("no_regression", True, f"None of {compared} classes and change types regressed.")
+    return [Check("no_regression", False, reason) for reason in failed] or [passed]

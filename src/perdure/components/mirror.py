@@ -1,0 +1,109 @@
+"""Keeping a workspace's `data` equal to its source, which is only ever read."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.components.task import Dataset
+from perdure.components.workspace import Workspace
+from perdure.core.errors import InputError, PerdureError
+from perdure.core.files import file_digest, read_json, replacing, write_json
+from perdure.core.progress import progress_bar
+
+_Stamp = list[int]
+
+
+@dataclass(frozen=True)
+class Changes:
+    copied: list[str]
+    removed: list[str]
+
+    def __bool__(self) -> bool:
+        return bool(self.copied or self.removed)
+
+    def __str__(self) -> str:
+        parts = [
+            f"{len(names)} {'file' if len(names) == 1 else 'files'} {verb} "
+            f"({', '.join(names[:3])}{', ...' if len(names) > 3 else ''})"
+            for verb, names in (("new or changed", self.copied), ("gone", self.removed))
+            if names
+        ]
+        return " and ".join(parts)
+
+
+def _stamp(path: Path) -> _Stamp:
+    """Changes with the content. Unlike mtime, ctime cannot be set back by a copying tool."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+class Mirror:
+    def __init__(self, workspace: Workspace, dataset: Dataset) -> None:
+        self._source, self._copy = dataset.root, workspace.data
+        self._record = workspace.internal / "mirror.json"
+        self._equal: dict[str, list[_Stamp]] = {}
+        """The stamps that the source and the copy of each file had when last found equal."""
+        if self._record.exists():
+            self._equal = read_json(self._record)
+        self._names = []
+        for name in dataset.files():
+            if os.path.normpath(self._copy / name).startswith(f"{self._copy}{os.sep}"):
+                self._names.append(Path(os.path.normpath(name)).as_posix())
+            else:
+                raise InputError(
+                    f"{name} lies outside {self._source}, so it cannot be versioned with the "
+                    "dataset. Move it or link to it in there, and list it by a relative path."
+                )
+
+    def changes(self) -> Changes:
+        if self._copy.resolve() == self._source.resolve():
+            return Changes([], [])
+        held = {
+            path.relative_to(self._copy).as_posix()
+            for path in self._copy.rglob("*")
+            if path.is_file()
+        }
+        # A missing file is left for validation, which names its scene.
+        wanted = [name for name in self._names if (self._source / name).is_file()]
+        copied = [name for name in wanted if name not in held or not self._is_equal(name)]
+        return Changes(copied, sorted(held.difference(wanted)))
+
+    def _is_equal(self, name: str) -> bool:
+        pair = self._source / name, self._copy / name
+        stamps = [_stamp(path) for path in pair]
+        if self._equal.get(name) != stamps:
+            if stamps[0][0] != stamps[1][0] or file_digest(pair[0]) != file_digest(pair[1]):
+                return False
+            self._equal[name] = stamps
+        return True
+
+    def update(self, is_versioned: Callable[[Path], bool]) -> Changes:
+        """Bring the copy up to date, unless that would lose something that was put in it."""
+        changes = self.changes()
+        for name in (*changes.copied, *changes.removed):
+            path = self._copy / name
+            ours = not path.exists() or self._equal.get(name, [None, None])[1] == _stamp(path)
+            if not ours and not path.name.startswith(".") and not is_versioned(path):
+                raise InputError(
+                    f"{path} was changed or added by hand, but {self._copy} is only a copy of "
+                    f"{self._source}. Move the file there, or set data.source to `data` in "
+                    "params.yaml to work in the copy from now on."
+                )
+        try:
+            for name in changes.removed:
+                (self._copy / name).unlink()
+                self._equal.pop(name, None)
+            for name in progress_bar("Copying data", len(changes.copied), changes.copied):
+                stamp = _stamp(self._source / name)
+                with replacing(self._copy / name) as scratch:
+                    shutil.copyfile(self._source / name, scratch)
+                    if _stamp(self._source / name) != stamp:
+                        raise PerdureError(
+                            f"{self._source / name} is still being written. Run again once it is whole."
+                        )
+                self._equal[name] = [stamp, _stamp(self._copy / name)]
+        finally:
+            write_json(self._record, self._equal, indent=None)
+        return changes

@@ -1,0 +1,30 @@
+"""Finding the model that a user names, and exporting it."""
+
+import shutil
+from pathlib import Path
+
+from perdure.components.bundle import Bundle
+from perdure.components.workspace import Workspace
+from perdure.core.errors import InputError
+from perdure.core.files import require_empty
+
+
+def find_model(reference: str, workspace: Workspace | None) -> Bundle:
+    """An alias or a version of the workspace, or an exported folder, which needs no MLflow."""
+    folder = Path(reference).expanduser()
+    is_name = workspace is not None and (reference == "champion" or reference.isdecimal())
+    if folder.is_dir() and not is_name:
+        return Bundle.open(folder)
+    if workspace is None:
+        raise InputError(
+            f"'{reference}' is not a folder, and {Path.cwd()} is not a workspace. Run this in a "
+            "workspace, or give a folder from `perdure export`."
+        )
+    from perdure.components.registry import Registry
+
+    return Registry(workspace).get(reference).bundle()
+
+
+def export_model(bundle: Bundle, folder: Path) -> None:
+    require_empty(folder)
+    shutil.copytree(bundle.folder, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)

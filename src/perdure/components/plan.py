@@ -1,0 +1,33 @@
+"""What a retraining would run, and why, found without changing anything."""
+
+from collections.abc import Sequence
+
+from perdure.components.mirror import Mirror
+from perdure.components.task import open_dataset
+from perdure.components.versioning import CONFIGURE, open_pipeline
+from perdure.components.workspace import Workspace
+
+
+def plan(workspace: Workspace, overrides: Sequence[str]) -> dict[str, list[str]]:
+    """Each step with its reasons to run. A step without any is up to date."""
+    task, settings = workspace.settings(overrides)
+    resolved = workspace.resolved(overrides)
+    changes = Mirror(workspace, open_dataset(workspace.source(settings))[1]).changes()
+    with open_pipeline(workspace) as pipeline:
+        steps = {"version": [f"in the source, {changes}"] if changes else []}
+        if not changes and pipeline.data_changed():
+            steps["version"].append("data differs from data.dvc")
+        graph = pipeline.graph()
+        for name, needs in graph.items():
+            if name != CONFIGURE:
+                earlier = [need for need in needs if need != CONFIGURE] or ["version"]
+                steps[name] = pipeline.reasons(name, resolved) or [
+                    f"if {need} changes its output" for need in earlier if steps[need]
+                ]
+    if any(steps[name] for name in graph if name != CONFIGURE):
+        return steps | {"gate": ["if the model or its scores are new"]}
+
+    from perdure.components.promotion import Promotion
+
+    reason = Promotion(workspace, task, settings).reason()
+    return steps | {"gate": [reason] if reason else []}

@@ -1,0 +1,199 @@
+"""Measuring a dataset of rescans, for the rules to judge."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from perdure.components.scans import rules
+from perdure.components.scans.dataset import ScanDataset
+from perdure.components.scans.fingerprint import Fingerprint, find_copies, fingerprint
+from perdure.components.scans.plausibility import Outline, Registration, likeliest_up, registration
+from perdure.components.scans.prepare import MIN_POINTS
+from perdure.components.validation import Inspection, Row, Suite
+from perdure.core.errors import InputError
+from perdure.core.progress import map_threads
+from perdure.core.records import Scan
+from perdure.metrics.matching import MIN_VERTICES
+
+_MAX_EXTENT, _MAX_SPACING = 100.0, 0.25
+_NAMED = 3
+
+
+@dataclass
+class _Findings:
+    """What one scene's scans showed."""
+
+    files: list[Row] = field(default_factory=list)
+    geometry: list[Row] = field(default_factory=list)
+    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
+    totals: Counter[str] = field(default_factory=Counter)
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    """Vertices, by instance and label."""
+    first_seen: dict[tuple[int, int], str] = field(default_factory=dict)
+
+
+def inspect_dataset(dataset: ScanDataset, for_training: bool) -> Inspection:
+    names = list(dataset.scenes)
+    results = map_threads(lambda name: _inspect_scene(dataset, name), names, "Checking scenes")
+    found = dict(zip(names, results, strict=True))
+    leaks = _leaks(dataset, found)
+    totals = {"scenes": len(names)} | {
+        name: sum(findings.totals[name] for findings in results)
+        for name in ("scans", "points", "instances", "colored_scans")
+    }
+    suites = [
+        Suite("files", [row for findings in results for row in findings.files], rules.FILES),
+        Suite("geometry", [row for each in results for row in each.geometry], rules.GEOMETRY),
+        Suite("scenes", [_scene_row(dataset, n, found[n], leaks[n]) for n in names], rules.SCENES),
+        Suite("splits", _split_rows(dataset, found, for_training), rules.SPLITS),
+    ]
+    return Inspection(suites, totals)
+
+
+def measure_geometry(outlines: dict[str, Outline]) -> list[dict[str, Any]]:
+    """A row for each scan of a sequence, with the columns of `rules.GEOMETRY`."""
+    rows = []
+    earlier = None
+    for name, outline in outlines.items():
+        oversize = max(outline.extent / _MAX_EXTENT, outline.spacing / _MAX_SPACING)
+        up, sideways = likeliest_up(outline)
+        fit = Registration(1.0) if earlier is None else registration(outlines[earlier], outline)
+        rows.append(
+            {
+                "scan": name,
+                "extent": outline.extent,
+                "spacing": outline.spacing,
+                "oversize": oversize,
+                "sideways": sideways,
+                "overlap": fit.overlap,
+                "gain": fit.gain if fit.overlap >= rules.MIN_OVERLAP else 0.0,
+                "_up": up,
+                "_shift": fit.shift,
+                "_earlier": earlier,
+            }
+        )
+        earlier = name
+    return rows
+
+
+def _inspect_scene(dataset: ScanDataset, name: str) -> _Findings:
+    scene, findings, outlines = dataset.scenes[name], _Findings(), {}
+    for path in scene.scans:
+        findings.totals["scans"] += 1
+        row: dict[str, Any] = {"scene": name, "scan": path}
+        row |= {rule.column: rule.low or 0 for rule in rules.FILES}
+        findings.files.append(row)
+        try:
+            scan = dataset.read(path)
+        except InputError as error:
+            row |= {"unreadable": 1, "_error": str(error)}
+            continue
+        finite = np.isfinite(scan.points).all(1)
+        unknown = _count_labels(scan, path, findings).difference([0, *dataset.classes])
+        row |= {
+            "points": len(finite),
+            "labels_missing": int(
+                scene.split != "test" and (scan.instances is None or scan.labels is None)
+            ),
+            "non_finite": int((~finite).sum()),
+            "unknown_labels": len(unknown),
+            "_first_non_finite": int(finite.argmin()),
+            "_unknown": ", ".join(map(str, sorted(unknown)[:10])),
+        }
+        findings.totals.update(points=len(finite), colored_scans=int(scan.colors is not None))
+        if finite.sum() >= MIN_POINTS:
+            points = scan.points.compress(finite, 0)
+            findings.fingerprints[path] = fingerprint(points).tolist()
+            instances = None if scan.instances is None else scan.instances[finite]
+            outlines[path] = Outline.of(points, instances)
+    findings.geometry = [{"scene": name} | row for row in measure_geometry(outlines)]
+    return findings
+
+
+def _count_labels(scan: Scan, path: str, findings: _Findings) -> set[int]:
+    """Add the scan's objects to `findings`, and give the labels that it uses."""
+    if scan.instances is None:
+        return set()
+    ids, rows = np.unique(scan.instances, return_inverse=True)
+    findings.totals["instances"] += int(np.count_nonzero(ids))
+    if scan.labels is None:
+        return set()
+    labels, columns = np.unique(scan.labels, return_inverse=True)
+    for cell, size in zip(
+        *np.unique(rows * len(labels) + columns, return_counts=True), strict=True
+    ):
+        pair = int(ids[cell // len(labels)]), int(labels[cell % len(labels)])
+        if pair[0]:
+            findings.sizes[pair] += int(size)
+            findings.first_seen.setdefault(pair, path)
+    return set(labels.tolist())
+
+
+def _scene_row(dataset: ScanDataset, name: str, findings: _Findings, leaks: Sequence[str]) -> Row:
+    labels: defaultdict[int, dict[int, str]] = defaultdict(dict)
+    for (instance, label), path in findings.first_seen.items():
+        labels[instance][label] = f"{dataset.classes.get(label, f'label {label}')} in {path}"
+    changes = [
+        f"instance {instance} is {' and '.join(list(seen.values())[:_NAMED])}"
+        for instance, seen in labels.items()
+        if len(seen) > 1
+    ]
+    mixed = [
+        str(list(group))
+        for group in dataset.scenes[name].ambiguous
+        if len({next(iter(labels[member])) for member in group if member in labels}) > 1
+    ]
+    row: dict[str, Any] = {"scene": name, "split": dataset.scenes[name].split}
+    for column, items in (("class_changes", changes), ("mixed_groups", mixed), ("leaks", leaks)):
+        row |= {column: len(items), f"_{column}": "; ".join(items[:_NAMED])}
+    return row
+
+
+def _leaks(dataset: ScanDataset, found: dict[str, _Findings]) -> dict[str, list[str]]:
+    """For each scene, what it shares with a scene of an earlier split."""
+    leaks: dict[str, list[str]] = {name: [] for name in found}
+    known: list[tuple[str, str, Fingerprint]] = []
+    rooms: dict[str, str] = {}
+
+    def described(name: str) -> str:
+        return f"scene {name} ({dataset.scenes[name].split})"
+
+    for split in ("train", "val", "test"):
+        names = [name for name in found if dataset.scenes[name].split == split]
+        scans = [(name, *item) for name in names for item in found[name].fingerprints.items()]
+        copies = find_copies([scan[2] for scan in known], [scan[2] for scan in scans])
+        for (name, path, _), originals in zip(scans, copies, strict=True):
+            for other, other_path, _ in (known[index] for index in originals):
+                leaks[name].append(
+                    f"{path} in {described(name)} is the same scan as {other_path} in "
+                    f"{described(other)}"
+                )
+        for name in (name for name in names if dataset.room(name) in rooms):
+            room = dataset.room(name)
+            leaks[name].append(
+                f"{described(name)} and {described(rooms[room])} are both room {room}"
+            )
+        known += scans
+        rooms |= {dataset.room(name): name for name in names}
+    return leaks
+
+
+def _split_rows(dataset: ScanDataset, found: dict[str, _Findings], for_training: bool) -> list[Row]:
+    present = {scene.split for scene in dataset.scenes.values()}
+    needed = ("train", "val") if for_training or "train" in present else present & {"val"}
+    rows: list[Row] = []
+    for split in needed:
+        scenes = [found[name] for name in found if dataset.scenes[name].split == split]
+        objects = sum(
+            label in dataset.classes and size >= MIN_VERTICES
+            for scene in scenes
+            for (_, label), size in scene.sizes.items()
+        )
+        lacking = int(bool(scenes) and not objects)
+        rows.append(
+            {"split": split, "scenes": len(scenes), "objects": objects, "lacks_objects": lacking}
+        )
+    return rows

@@ -1,0 +1,159 @@
+"""The interface between the platform and a task. Flows and the registry see nothing else.
+
+A task is found through the entry point group `perdure.tasks`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+
+from perdure.components.settings import Settings
+from perdure.core.config import parse, read_yaml
+from perdure.core.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+    from perdure.components.bundle import Bundle
+    from perdure.components.training import Losses
+    from perdure.components.validation import Inspection
+    from perdure.metrics.bootstrap import Scores
+
+
+class Dataset(Protocol):
+    @property
+    def root(self) -> Path: ...
+
+    @property
+    def classes(self) -> Mapping[int, str]: ...
+
+    def files(self) -> list[str]:
+        """Every file that belongs to the dataset, from `root`. These are what DVC versions."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What one split holds. Stages rerun when this changes, and only then."""
+
+    content: Any
+    """JSON that changes whenever the split's data or labels do."""
+    fingerprints: list[Any]
+    """JSON by which `Task.shared_data` knows the split's data again, under any name."""
+
+
+@dataclass(frozen=True)
+class Training:
+    model: torch.nn.Module
+    losses: Losses
+    batches: torch.utils.data.Dataset[Any]
+
+
+_Settings = TypeVar("_Settings", bound=Settings)
+_Dataset = TypeVar("_Dataset", bound=Dataset)
+
+
+class Task(ABC, Generic[_Settings, _Dataset]):
+    """Readers, checks, model, metrics and gate defaults for one kind of perception.
+
+    A task's module is imported by every command, so it should import torch only where needed.
+    `cache` is a folder in which prepared data may be kept.
+    """
+
+    settings_type: type[_Settings]
+    presets: ClassVar[Path]
+    """A folder of YAML files, each with the settings that differ from the defaults."""
+    demo_preset: ClassVar[str]
+    dataset_hint: ClassVar[str]
+    """What this task's datasets look like, for the error when none is recognised."""
+    headline: ClassVar[Sequence[str]]
+    """The metrics to print first."""
+
+    def preset(self, name: str) -> _Settings:
+        known = sorted(path.stem for path in self.presets.glob("*.yaml"))
+        if name not in known:
+            raise InputError(f"There is no preset '{name}'. Choose from {', '.join(known)}.")
+        return parse(self.settings_type, read_yaml(self.presets / f"{name}.yaml"), name)
+
+    @abstractmethod
+    def code_digests(self) -> dict[str, str]:
+        """For each stage, a digest of the code that decides its result."""
+
+    @abstractmethod
+    def recognises(self, path: Path) -> bool: ...
+
+    @abstractmethod
+    def open(self, path: Path) -> _Dataset: ...
+
+    @abstractmethod
+    def default_preset(self, dataset: _Dataset) -> str: ...
+
+    @abstractmethod
+    def generate(self, folder: Path, overrides: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def inspect(self, dataset: _Dataset, for_training: bool) -> Inspection:
+        """Measure the data, and state what is expected of the measurements."""
+
+    @abstractmethod
+    def prepare(self, dataset: _Dataset, settings: _Settings, cache: Path) -> dict[str, Manifest]:
+        """Fill the cache, and describe the splits `train` and `val`."""
+
+    @abstractmethod
+    def shared_data(self, trained_on: Sequence[Any], held_out: Sequence[Any]) -> list[str]:
+        """Given two lists of fingerprints, name each held-out item that was trained on."""
+
+    @abstractmethod
+    def training(
+        self, dataset: _Dataset, settings: _Settings, cache: Path, start: Bundle | None
+    ) -> Training:
+        """A model ready to train, with the weights of `start` if given."""
+
+    @abstractmethod
+    def score_model(
+        self, bundle: Bundle, dataset: _Dataset, split: str, cache: Path | None
+    ) -> Scores: ...
+
+    @abstractmethod
+    def score_predictions(self, predictions: Path, dataset: _Dataset, split: str) -> Scores: ...
+
+    @abstractmethod
+    def read_scores(self, document: dict[str, Any]) -> Scores:
+        """The inverse of `Scores.to_json`."""
+
+    @abstractmethod
+    def predict(
+        self, bundle: Bundle, inputs: Sequence[Path], out: Path, options: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Write the model's results for users' files into `out`, and summarise them."""
+
+
+AnyTask = Task[Any, Any]
+
+
+def all_tasks() -> dict[str, AnyTask]:
+    return {entry.name: entry.load()() for entry in metadata.entry_points(group="perdure.tasks")}
+
+
+def task_named(name: object) -> AnyTask:
+    tasks = all_tasks()
+    if not isinstance(name, str) or name not in tasks:
+        raise InputError(f"There is no task '{name}'. Choose from {', '.join(tasks)}.")
+    return tasks[name]
+
+
+def open_dataset(path: Path) -> tuple[AnyTask, Dataset]:
+    """Open a dataset with the task whose files it has."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the dataset's path.")
+    tasks = all_tasks().values()
+    for task in tasks:
+        if task.recognises(path):
+            return task, task.open(path)
+    raise InputError(
+        f"{path} is not a dataset. Give {', or '.join(task.dataset_hint for task in tasks)}."
+    )

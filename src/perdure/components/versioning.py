@@ -1,0 +1,117 @@
+"""Everything that DVC does: data versions, the stage graph, stage caching and the remote."""
+
+import logging
+import os
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from perdure.components.mirror import Changes, Mirror
+from perdure.components.task import Dataset
+from perdure.components.workspace import Workspace
+from perdure.core.config import flatten, read_yaml
+from perdure.core.errors import ERROR_FILE, InputError, PerdureError
+from perdure.core.files import read_json
+
+CONFIGURE = "configure"
+"""The stage in whose place the flow writes the settings, so that it can override some."""
+
+_SETTINGS = "artifacts/settings.yaml"
+
+
+class Pipeline:
+    """A workspace's DVC repository."""
+
+    def __init__(self, workspace: Workspace, repo: Any) -> None:
+        self._workspace, self._repo = workspace, repo
+
+    def version(self, dataset: Dataset) -> Changes:
+        """Copy what changed in the source, and record the data's hash in `data.dvc`."""
+        changes = Mirror(self._workspace, dataset).update(self._is_versioned)
+        if changes or self.data_changed():
+            self._repo.add("data")
+        return changes
+
+    def _is_versioned(self, path: Path) -> bool:
+        from dvc_data.hashfile.hash import file_md5
+
+        return bool(self._repo.cache.local.exists(file_md5(str(path), name="md5")))
+
+    def data_changed(self) -> bool:
+        return not (self._workspace.root / "data.dvc").exists() or bool(
+            self._repo.status(["data.dvc"])
+        )
+
+    def graph(self) -> dict[str, list[str]]:
+        """Each stage of `dvc.yaml` with the stages that it needs, in an order that can run."""
+        graph = self._repo.index.graph
+        needs = {
+            stage.name: sorted(o.name for o in graph.successors(stage) if not o.is_data_source)
+            for stage in graph
+            if not stage.is_data_source
+        }
+        return {name: needs[name] for name in TopologicalSorter(needs).static_order()}
+
+    def run(self, name: str) -> bool:
+        """Bring one stage's outputs up to date, and say whether they were not."""
+        from dvc.exceptions import ReproductionError
+
+        error_file = self._workspace.internal / "error.json"
+        error_file.unlink(missing_ok=True)
+        # The stage must find this `perdure`, even if its environment is not activated.
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+        try:
+            environment = {"PATH": path, ERROR_FILE: str(error_file)}
+            return bool(self._repo.reproduce(name, single_item=True, run_env=environment))
+        except ReproductionError as error:
+            if error_file.exists():
+                failure = read_json(error_file)
+                kind = InputError if failure["status"] == InputError.exit_status else PerdureError
+                raise kind(failure["message"]) from error
+            raise PerdureError(
+                f"The stage '{name}' stopped: {error.__cause__}. If it was killed for lack of "
+                "memory, lower the batch size. Stages that finished are kept for the next run."
+            ) from error
+
+    def reasons(self, name: str, settings: Mapping[str, Any]) -> list[str]:
+        """Why a stage's last run would not do for these settings and the files as they are."""
+        lock = self._workspace.root / "dvc.lock"
+        last = (read_yaml(lock)["stages"] if lock.exists() else {}).get(name)
+        if last is None:
+            return ["it has not run yet"]
+        before, after = flatten(last.get("params", {}).get(_SETTINGS, {})), flatten(settings)
+        reasons = [
+            "its code changed" if key.startswith("code.") else f"{key}: {value} -> {after.get(key)}"
+            for key, value in before.items()
+            if after.get(key) != value
+        ]
+        for entry in self._repo.status([name]).get(name, []):
+            if isinstance(entry, str):
+                reasons.append(entry)
+            else:
+                changed = {**entry.get("changed deps", {}), **entry.get("changed outs", {})}
+                reasons += [
+                    f"{path}: {state}" for path, state in changed.items() if path != _SETTINGS
+                ]
+        return reasons
+
+    def push(self) -> None:
+        """Copy the data and the stages' outputs to the default remote."""
+        self._repo.push()
+
+
+@contextmanager
+def open_pipeline(workspace: Workspace) -> Iterator[Pipeline]:
+    """DVC looks for `dvc.yaml` in the current folder, so the block runs in the workspace's."""
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    logging.getLogger("dvc").setLevel(logging.ERROR)
+    try:
+        with chdir(workspace.root), Repo(str(workspace.root)) as repo:
+            yield Pipeline(workspace, repo)
+    except DvcException as error:
+        raise PerdureError(f"DVC failed in {workspace.root}: {error}") from error

@@ -1,0 +1,1 @@
+"""Prefect flows. Call `runtime.use_embedded_prefect` before importing one."""

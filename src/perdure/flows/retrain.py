@@ -1,0 +1,68 @@
+"""The retraining flow: version, the stages of `dvc.yaml`, gate."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from prefect import flow, task
+from prefect.cache_policies import NO_CACHE
+
+from perdure.components.promotion import Outcome, Promotion
+from perdure.components.task import open_dataset
+from perdure.components.versioning import CONFIGURE, open_pipeline
+from perdure.components.workspace import Workspace
+from perdure.core.files import locked
+from perdure.core.progress import say
+
+
+@dataclass(frozen=True)
+class Retrained:
+    outcome: Outcome
+    stages: list[str]
+    """Those that were not up to date."""
+
+
+# DVC decides what is cached, so Prefect must not. Tasks are called, not submitted: a stage uses
+# every core, and a call raises where an unread future would not.
+@task(name="version", cache_policy=NO_CACHE)
+def _version(workspace: Workspace, overrides: list[str]) -> str:
+    _, dataset = open_dataset(workspace.source(workspace.settings(overrides)[1]))
+    with open_pipeline(workspace) as pipeline:
+        changes = pipeline.version(dataset)
+    say(f"version: data is {workspace.data_hash()}" + (f", with {changes}" if changes else ""))
+    return workspace.data_hash()
+
+
+@task(cache_policy=NO_CACHE)
+def _stage(workspace: Workspace, name: str, overrides: list[str]) -> bool:
+    if name == CONFIGURE:
+        workspace.configure(overrides)
+        return False
+    with open_pipeline(workspace) as pipeline:
+        reasons = pipeline.reasons(name, workspace.resolved(overrides))
+        say(f"{name}: {'; '.join(reasons) or 'up to date'}")
+        return pipeline.run(name)
+
+
+@task(name="push", cache_policy=NO_CACHE)
+def _push(workspace: Workspace) -> None:
+    with open_pipeline(workspace) as pipeline:
+        pipeline.push()
+
+
+@task(name="gate", cache_policy=NO_CACHE)
+def _gate(workspace: Workspace) -> Outcome:
+    return Promotion(workspace, *workspace.configured()).run()
+
+
+@flow(name="retrain", persist_result=False)
+def retrain(root: Path, overrides: list[str]) -> Retrained:
+    """Version, validate, prepare, train, evaluate, gate and promote, skipping what is current."""
+    workspace = Workspace(root)
+    with locked(workspace.internal / "run.lock", "another run in this workspace"):
+        _version(workspace, overrides)
+        with open_pipeline(workspace) as pipeline:
+            graph = pipeline.graph()
+        ran = [name for name in graph if _stage.with_options(name=name)(workspace, name, overrides)]
+        # Before the gate, so that no champion's data exists only in the local cache.
+        _push(workspace)
+        return Retrained(_gate(workspace), ran)
