@@ -87,20 +87,17 @@ def _retrain(arguments: Namespace) -> Result:
 
 
 def _retrain_in(workspace: Workspace, overrides: Sequence[str]) -> Result:
-    from perdure.flows.runtime import use_embedded_prefect
-
     task, _ = workspace.settings(overrides)
-    use_embedded_prefect(workspace)
-    from perdure.flows.retrain import retrain
+    from perdure.flows.launch import retrain_now
 
-    retrained = retrain(workspace.root, list(overrides))
-    outcome, version = retrained.outcome, retrained.outcome.version
+    outcome, stages = retrain_now(workspace, overrides)
+    version = outcome.version
     document = {
         "run_id": version.run.id,
         "version": version.number,
         "promoted": outcome.promoted,
         "champion": outcome.champion,
-        "stages": retrained.stages,
+        "stages": stages,
         "metrics": version.metrics(),
         "verdict": version.verdict(),
     }
@@ -108,7 +105,7 @@ def _retrain_in(workspace: Workspace, overrides: Sequence[str]) -> Result:
     scores = text.metrics(version.metrics(), task.headline)
     if not outcome.judged:
         state = f"These data and settings gave version {version.number}; {reign}."
-        summary = f"{scores}\n\n{state}" if retrained.stages else f"Nothing to do. {state}"
+        summary = f"{scores}\n\n{state}" if stages else f"Nothing to do. {state}"
         return Result(document, summary)
     decision = "is the new champion" if outcome.promoted else f"was refused; {reign}"
     summary = (

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -34,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str]) -> Result:
     try:
         arguments = parse_arguments(argv)
+        # Unwinding on SIGTERM stops the embedded server and marks the MLflow run as killed.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with _output_to_stderr():
             from perdure.cli.commands import COMMANDS
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from pydantic import Field
+
 from perdure.components.settings import Settings
 from perdure.components.task import AnyTask, task_named
 from perdure.core.config import Config, parse
@@ -32,7 +34,7 @@ class Card(Config):
     classes: tuple[tuple[int, str], ...]
     """Key and name, in the order of the model's outputs."""
     settings: dict[str, Any]
-    digests: dict[str, str] = {}
+    digests: dict[str, str] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)

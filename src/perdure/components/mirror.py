@@ -101,7 +101,7 @@ class Mirror:
                     shutil.copyfile(self._source / name, scratch)
                     if _stamp(self._source / name) != stamp:
                         raise PerdureError(
-                            f"{self._source / name} is still being written. Run again once it is whole."
+                            f"{self._source / name} is still being written. Run again later."
                         )
                 self._equal[name] = [stamp, _stamp(self._copy / name)]
         finally:

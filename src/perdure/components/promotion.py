@@ -31,7 +31,7 @@ class Promotion:
         self._workspace, self._task, self._settings = workspace, task, settings
         self._registry = Registry(workspace)
         self._bundle = Bundle.open(workspace.artifacts / "model")
-        # Scores depend on the validation data and the code that scores; a verdict on the policy too.
+        # Scores depend on the validation data and on the code; a verdict also on the policy.
         validation = file_digest(workspace.artifacts / "val.json")
         self._exam = value_digest([validation, task.code_digests()["evaluate"]])[:16]
         self._trial = value_digest([self._exam, settings.gate.model_dump(mode="json")])[:16]

@@ -1,11 +1,19 @@
 """The work of each stage in `dvc.yaml`. Each runs in a process of its own."""
 
+import os
+import signal
+import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
 
 from perdure.components import validation
 from perdure.components.bundle import Bundle, Card
 from perdure.components.models import find_model
 from perdure.components.provenance import code_version, environment
+from perdure.components.versioning import FLOW_PID
 from perdure.components.workspace import Workspace
 from perdure.core.files import locked, read_json, value_digest, write_json
 from perdure.core.progress import say
@@ -13,9 +21,19 @@ from perdure.metrics import summarize
 
 
 def run_stage(workspace: Workspace, name: str) -> None:
-    # A stage can outlive a flow that was killed, and must not then write beside its successor.
+    if FLOW_PID in os.environ:
+        threading.Thread(target=_stop_with, args=[int(os.environ[FLOW_PID])], daemon=True).start()
+    # A stage outlives a killed flow by a moment, and must not write beside its successor.
     with locked(workspace.internal / "stage.lock", "a stage of an earlier run"):
         _STAGES[name](workspace)
+
+
+def _stop_with(pid: int) -> None:
+    """Interrupt this process when another ends, so that a killed run does not train on unseen."""
+    with suppress(psutil.NoSuchProcess):
+        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _validate(workspace: Workspace) -> None:

@@ -43,7 +43,8 @@ def fit(
         multiprocessing_context="spawn" if config.workers else None,
         generator=torch.Generator(),
     )
-    with warnings.catch_warnings(), progress_bar("Training", config.steps, unit="step") as bar:
+    bar: Any = progress_bar("Training", config.steps, unit="step")
+    with warnings.catch_warnings(), bar:
         warnings.filterwarnings("ignore", module="lightning")
         trainer = lightning.Trainer(
             accelerator="cuda" if on_gpu else "cpu",

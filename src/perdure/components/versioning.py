@@ -16,6 +16,9 @@ from perdure.core.config import flatten, read_yaml
 from perdure.core.errors import ERROR_FILE, InputError, PerdureError
 from perdure.core.files import read_json
 
+FLOW_PID = "PERDURE_FLOW_PID"
+"""The variable that tells a stage which process it works for."""
+
 CONFIGURE = "configure"
 """The stage in whose place the flow writes the settings, so that it can override some."""
 
@@ -64,7 +67,7 @@ class Pipeline:
         # The stage must find this `perdure`, even if its environment is not activated.
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
         try:
-            environment = {"PATH": path, ERROR_FILE: str(error_file)}
+            environment = {"PATH": path, ERROR_FILE: str(error_file), FLOW_PID: str(os.getpid())}
             return bool(self._repo.reproduce(name, single_item=True, run_env=environment))
         except ReproductionError as error:
             if error_file.exists():

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -11,7 +12,7 @@ from perdure.components.settings import WORKSPACE_FORMAT, Settings
 from perdure.components.task import AnyTask, task_named
 from perdure.core.config import override, parse, read_yaml, to_yaml
 from perdure.core.errors import InputError, blaming
-from perdure.core.files import write_text
+from perdure.core.files import locked, write_text
 
 TEMPLATES = {
     "dvc.yaml": "dvc.yaml",
@@ -77,6 +78,9 @@ class Workspace:
     @property
     def cache(self) -> Path:
         return self.internal / "prepared"
+
+    def run_lock(self) -> AbstractContextManager[None]:
+        return locked(self.internal / "run.lock", "another run in this workspace")
 
     def source(self, settings: Settings) -> Path:
         return Path(os.path.normpath(self.root / Path(settings.data.source).expanduser()))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 ERROR_FILE = "PERDURE_ERROR_FILE"
-"""The variable that names the file in which a stage's process leaves its error for the flow to raise."""
+"""The variable that names where a stage's process leaves its error for the flow to raise."""
 
 
 class PerdureError(Exception):

@@ -20,12 +20,12 @@ def say(message: str) -> None:
 
 
 def progress_bar(
-    description: str, total: int, items: Iterable[_Item] | None = None, **options: Any
+    description: str, total: int, items: Iterable[_Item] = (), **options: Any
 ) -> "tqdm[_Item]":
     """A bar that appears once work has taken a second, and redraws rarely in a log file."""
     interval = 0.2 if sys.stderr.isatty() else 15.0
     return tqdm(
-        items,  # type: ignore[arg-type]
+        items,
         desc=description,
         total=total,
         delay=1.0,

@@ -1,1 +1,1 @@
-"""Prefect flows. Call `runtime.use_embedded_prefect` before importing one."""
+"""Prefect flows, and starting them."""

@@ -1,6 +1,5 @@
 """The retraining flow: version, the stages of `dvc.yaml`, gate."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from prefect import flow, task
@@ -10,15 +9,7 @@ from perdure.components.promotion import Outcome, Promotion
 from perdure.components.task import open_dataset
 from perdure.components.versioning import CONFIGURE, open_pipeline
 from perdure.components.workspace import Workspace
-from perdure.core.files import locked
 from perdure.core.progress import say
-
-
-@dataclass(frozen=True)
-class Retrained:
-    outcome: Outcome
-    stages: list[str]
-    """Those that were not up to date."""
 
 
 # DVC decides what is cached, so Prefect must not. Tasks are called, not submitted: a stage uses
@@ -55,14 +46,14 @@ def _gate(workspace: Workspace) -> Outcome:
 
 
 @flow(name="retrain", persist_result=False)
-def retrain(root: Path, overrides: list[str]) -> Retrained:
+def retrain(root: Path, overrides: list[str]) -> tuple[Outcome, list[str]]:
     """Version, validate, prepare, train, evaluate, gate and promote, skipping what is current."""
     workspace = Workspace(root)
-    with locked(workspace.internal / "run.lock", "another run in this workspace"):
+    with workspace.run_lock():
         _version(workspace, overrides)
         with open_pipeline(workspace) as pipeline:
             graph = pipeline.graph()
         ran = [name for name in graph if _stage.with_options(name=name)(workspace, name, overrides)]
         # Before the gate, so that no champion's data exists only in the local cache.
         _push(workspace)
-        return Retrained(_gate(workspace), ran)
+        return _gate(workspace), ran

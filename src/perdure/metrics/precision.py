@@ -48,7 +48,7 @@ class Pool:
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     """`above / below`, and NaN where there is nothing below."""
-    return above / np.where(below > 0, below, np.nan)
+    return np.asarray(above / np.where(below > 0, below, np.nan))
 
 
 def mean_of_present(values: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from perdure.components.rooms.furniture import KINDS
 from perdure.components.rooms.layout import Room
 from perdure.components.rooms.sensor import scan_room
 from perdure.components.scans.dataset import INDEX, MAX_SCANS_A_SCENE
-from perdure.components.scans.ply import write_ply
+from perdure.components.scans.ply_file import write_ply
 from perdure.core.config import Config, to_yaml
 from perdure.core.errors import InputError
 from perdure.core.files import write_text

@@ -15,6 +15,7 @@ from perdure.core.records import Cloud
 PREPARATION_CODE = (
     "components/scans/fingerprint.py",
     "components/scans/ply.py",
+    "components/scans/ply_file.py",
     "components/scans/prepare.py",
     "core/geometry.py",
     "core/records.py",

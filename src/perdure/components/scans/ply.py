@@ -1,16 +1,15 @@
-"""PLY files, as the tools that people use write them."""
+"""What the properties of a PLY file mean, under the names that common tools give them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from plyfile import PlyData, PlyElement, PlyParseError
+from plyfile import PlyData
 
+from perdure.components.scans.ply_file import load_ply
 from perdure.core.errors import InputError
-from perdure.core.files import replacing
 from perdure.core.records import Scan
 
-MAX_ROWS = 100_000_000
 _COLORS = (
     ("red", "green", "blue"),
     ("r", "g", "b"),
@@ -25,29 +24,6 @@ _FACE_LISTS = ("vertex_indices", "vertex_index")
 def read_ply(path: Path, *, labelled: bool = True) -> Scan:
     """Read a cloud or a mesh. Points may be non-finite; everything else is checked."""
     return scan_of(load_ply(path), path, labelled=labelled)
-
-
-def load_ply(path: Path) -> PlyData:
-    try:
-        with path.open("rb") as file:
-            # plyfile allocates what the header promises, so the promise is checked first.
-            for element in PlyData._parse_header(file).elements:
-                if not 0 <= element.count <= min(MAX_ROWS, path.stat().st_size):
-                    raise ValueError(
-                        f"its header lists {element.count:,} rows of {element.name}, more than "
-                        f"the file holds or than the limit of {MAX_ROWS:,}"
-                    )
-        try:
-            return PlyData.read(path, known_list_len={"face": dict.fromkeys(_FACE_LISTS, 3)})
-        except PlyParseError:
-            # Only triangles can be read in one go.
-            return PlyData.read(path)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
-    except (PlyParseError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"{path} is not a whole PLY file: {error}. Export or copy it again, as PLY."
-        ) from error
 
 
 def vertex_table(ply: PlyData, path: Path) -> np.ndarray:
@@ -138,7 +114,7 @@ def _triangles(ply: PlyData, vertices: int, path: Path) -> np.ndarray | None:
         fans = np.maximum(sizes - 2, 0)
         first = np.repeat(sizes.cumsum() - sizes, fans)
         second = first + 1 + np.arange(fans.sum()) - np.repeat(fans.cumsum() - fans, fans)
-        faces = corners[np.stack([first, second, second + 1], 1)].astype(np.int64)
+        faces: np.ndarray = corners[np.stack([first, second, second + 1], 1)].astype(np.int64)
     else:
         faces = np.array(lists[0], np.int64)
     if not len(faces):
@@ -146,14 +122,3 @@ def _triangles(ply: PlyData, vertices: int, path: Path) -> np.ndarray | None:
     if faces.min() < 0 or faces.max() >= vertices:
         raise InputError(f"{path}: a face names a vertex that is not there. Export it again.")
     return faces
-
-
-def write_ply(path: Path, columns: Mapping[str, np.ndarray], beside: PlyData | None = None) -> None:
-    """Write these vertex properties, with the comments and other elements of `beside`."""
-    table = np.rec.fromarrays(list(columns.values()), names=list(columns))
-    ply = PlyData([PlyElement.describe(table, "vertex")], byte_order="<")
-    if beside is not None:
-        ply.comments, ply.obj_info = beside.comments, beside.obj_info
-        ply.elements = [*ply.elements, *(e for e in beside.elements if e.name.lower() != "vertex")]
-    with replacing(path) as scratch:
-        ply.write(scratch)

@@ -15,14 +15,8 @@ from perdure.components.scans import rules
 from perdure.components.scans.dataset import MAX_SCANS_A_SCENE, ScanDataset
 from perdure.components.scans.inspection import measure_geometry
 from perdure.components.scans.plausibility import Outline
-from perdure.components.scans.ply import (
-    load_ply,
-    plain_name,
-    read_ply,
-    scan_of,
-    vertex_table,
-    write_ply,
-)
+from perdure.components.scans.ply import plain_name, read_ply, scan_of, vertex_table
+from perdure.components.scans.ply_file import load_ply, write_ply
 from perdure.components.scans.prepare import MIN_POINTS, PrepareConfig, Prepared, prepare_scan
 from perdure.components.segmentation.scoring import write_prediction
 from perdure.components.segmentation.segmenter import Segmentation, Segmenter
@@ -173,6 +167,6 @@ def _write_back(target: Path, ply: PlyData, source: Path, added: Mapping[str, np
     kept = {
         name: table[name]
         for name in table.dtype.names or ()
-        if plain_name(name) not in added and table.dtype[name].kind != "O"
+        if plain_name(name) not in added and table.dtype[name].kind in "iuf"
     }
     write_ply(target, {**kept, **added}, beside=ply)

@@ -69,9 +69,10 @@ def _read_prediction(path: Path) -> Prediction:
     if not path.is_file():
         raise InputError(f"{path} is missing. Write one file for each scene, even with no masks.")
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            if sum(member.file_size for member in archive.zip.filelist) > MAX_PREDICTION_BYTES:
+        with zipfile.ZipFile(path) as packed:
+            if sum(member.file_size for member in packed.filelist) > MAX_PREDICTION_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_PREDICTION_BYTES >> 30} GB")
+        with np.load(path, allow_pickle=False) as archive:
             return Prediction(*(archive[name] for name in _ARRAYS))
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, MemoryError, ValueError) as error:
         raise InputError(

@@ -126,7 +126,7 @@ class _Surface:
         return float(self._heights[self._cells(points)].max())
 
     def has_room(self, part: Cloud) -> bool:
-        return abs(self._support(part.points) - part.points[:, 2].min()) < 2 * self._cell
+        return abs(self._support(part.points) - float(part.points[:, 2].min())) < 2 * self._cell
 
     def find_place(self, part: Cloud, config: SynthesisConfig, rng: np.random.Generator) -> Cloud:
         lot = rng.random()

@@ -128,7 +128,7 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
             warm_start(model, dataset.classes, start)
         return Training(
             model,
-            lambda batch: losses(model(batch), batch, settings.model),
+            lambda batch: losses(model, batch),
             Batches(PreparedScans(dataset, settings.prepare, cache), settings),
         )
 

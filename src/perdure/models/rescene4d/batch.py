@@ -17,8 +17,8 @@ from perdure.models.rescene4d import descriptors
 from perdure.models.rescene4d.config import ReScene4DConfig
 from perdure.models.sparse.grid import Grid
 
-_COLOR_MEAN = np.array([0.478, 0.430, 0.375], np.float32)
-_COLOR_STD = np.array([0.283, 0.276, 0.270], np.float32)
+COLOR_MEAN = np.array([0.478, 0.430, 0.375], np.float32)
+COLOR_STD = np.array([0.283, 0.276, 0.270], np.float32)
 
 
 @dataclass
@@ -66,6 +66,8 @@ class Superpoints:
     """In points."""
     centres: Float[Tensor, "b s 3"]
     """In units of `descriptors.LENGTH_IN_VOXELS`."""
+    covariances: Float[Tensor, "b s 9"]
+    """Of each superpoint's points, in the same units. Empty without `geometry`."""
     positions: Float[Tensor, "b s 4"]
     descriptors: Float[Tensor, "b s d"]
     from_voxels: Averages
@@ -118,7 +120,7 @@ def collate(samples: Sequence[Sample], config: ReScene4DConfig) -> Batch:
     grid = Grid(keys)
 
     length = descriptors.LENGTH_IN_VOXELS * config.voxel_size
-    features = (cloud.colors - _COLOR_MEAN) / _COLOR_STD
+    features = (cloud.colors - COLOR_MEAN) / COLOR_STD
     if config.geometry:
         surface = descriptors.surface_features(cloud.points, cloud.normals, length)
         features = np.hstack([surface[:, :6] * 2, features, surface[:, 6:]])
@@ -137,14 +139,15 @@ def collate(samples: Sequence[Sample], config: ReScene4DConfig) -> Batch:
     members = _counts(voxels, slots, (len(grid), valid.size))
     from_voxels = Averages.of(members.T.tocsr())
     centres = group_means(cloud.points, groups, len(used))
-    described = np.empty((len(used), 0), np.float32)
+    described = covariances = np.empty((len(used), 0), np.float32)
     if config.geometry:
+        sizes, covariances = descriptors.superpoint_shapes(cloud.points, groups, centres, length)
         histograms = descriptors.color_histograms(cloud.colors, groups, len(used))
         described = np.hstack(
             [
                 group_means(features, groups, len(used))[:, : descriptors.COLOR.stop],
                 np.sqrt(histograms / counts[used, None].astype(np.float32)),
-                descriptors.superpoint_sizes(cloud.points, groups, centres, length),
+                sizes,
             ]
         )
     targets, classes = _targets(samples, np.where(valid, cloud.owners[used][rows], 0))
@@ -153,6 +156,7 @@ def collate(samples: Sequence[Sample], config: ReScene4DConfig) -> Batch:
         stages=torch.from_numpy(stage_of[owner_items][rows]),
         sizes=torch.from_numpy(counts[used][rows] * valid).float(),
         centres=torch.from_numpy(centres[rows] / length),
+        covariances=torch.from_numpy(covariances[rows]),
         positions=from_voxels(torch.from_numpy(positions)).view(*valid.shape, 4),
         descriptors=torch.from_numpy(described[rows]),
         from_voxels=from_voxels,

@@ -1,6 +1,6 @@
 """ReScene4D's settings. The defaults are the paper's, with every departure from it off."""
 
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -48,14 +48,14 @@ class ReScene4DConfig(Config):
     st_masking: bool = False
     """Let a query attend to a voxel if it may attend to that voxel in any stage."""
     top_k: PositiveInt = 100
-    """The most objects that `ranked` inference returns."""
+    """The most objects that inference returns, unless it is `linked`."""
 
     geometry: bool = False
     """Departure: give voxels their slope and height, and superpoints their shape and colours."""
     anchored: bool = False
     """Departure: start each query on a superpoint, and have it predict that superpoint's object."""
-    inference: Literal["ranked", "linked"] = "ranked"
-    """`ranked` is the paper's. Departure: `linked` returns disjoint objects, paired as wholes."""
+    linked: bool = False
+    """Departure: cut each scan into disjoint segments, and pair them across scans as wholes."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -63,6 +63,6 @@ class ReScene4DConfig(Config):
             raise ValueError(f"decoder.levels must be below the backbone's {self.backbone.levels}")
         if self.anchored and not self.geometry:
             raise ValueError("anchored needs geometry; set model.geometry=true")
-        if self.inference == "linked" and not self.anchored:
-            raise ValueError("linked inference needs anchored; set model.inference=ranked")
+        if self.linked and not self.anchored:
+            raise ValueError("linked needs anchored; set model.linked=false")
         return self

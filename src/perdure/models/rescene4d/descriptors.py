@@ -64,25 +64,31 @@ def color_histograms(
 
 
 @compiled
-def superpoint_sizes(
+def superpoint_shapes(
     points: Float[np.ndarray, "n 3"],
     groups: Int[np.ndarray, " n"],
     centres: Float[np.ndarray, "s 3"],
     length: float,
-) -> Float[np.ndarray, "s 6"]:
-    """Lowest, mean and highest z; level and upright spread; the log of the point count."""
+) -> tuple[Float[np.ndarray, "s 6"], Float[np.ndarray, "s 9"]]:
+    """Lowest, mean and highest z, level and upright spread, and log count; and the covariance."""
     sizes = np.zeros((len(centres), 6), np.float32)
+    covariances = np.zeros((len(centres), 9), np.float32)
     for group in range(len(centres)):
         sizes[group, 0] = sizes[group, 1] = sizes[group, 2] = centres[group, 2] / length
     for row in range(len(points)):
-        size, centre = sizes[groups[row]], centres[groups[row]]
-        size[0] = min(size[0], points[row, 2] / length)
-        size[2] = max(size[2], points[row, 2] / length)
-        size[3] += (points[row, 0] - centre[0]) ** 2 + (points[row, 1] - centre[1]) ** 2
-        size[4] += (points[row, 2] - centre[2]) ** 2
-        size[5] += 1
-    for size in sizes:
-        size[3] = 4 * np.sqrt(size[3] / size[5]) / length
-        size[4] = 4 * np.sqrt(size[4] / size[5]) / length
-        size[5] = np.log(size[5]) / 2 - 2
-    return sizes
+        group = groups[row]
+        sizes[group, 0] = min(sizes[group, 0], points[row, 2] / length)
+        sizes[group, 2] = max(sizes[group, 2], points[row, 2] / length)
+        sizes[group, 5] += 1
+        for a in range(3):
+            for b in range(3):
+                covariances[group, 3 * a + b] += (points[row, a] - centres[group, a]) * (
+                    points[row, b] - centres[group, b]
+                )
+    for group in range(len(centres)):
+        for entry in range(9):
+            covariances[group, entry] /= sizes[group, 5] * length**2
+        sizes[group, 3] = 4 * np.sqrt(covariances[group, 0] + covariances[group, 4])
+        sizes[group, 4] = 4 * np.sqrt(covariances[group, 8])
+        sizes[group, 5] = np.log(sizes[group, 5]) / 2 - 2
+    return sizes, covariances

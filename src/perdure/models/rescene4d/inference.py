@@ -10,7 +10,7 @@ from lightning_utilities import apply_to_collection
 from perdure.core.errors import PerdureError
 from perdure.core.records import Prediction, Sample
 from perdure.models.rescene4d.batch import collate
-from perdure.models.rescene4d.linking import link_objects
+from perdure.models.rescene4d.linking import find_segments, link_segments
 from perdure.models.rescene4d.network import ReScene4D
 
 
@@ -36,8 +36,13 @@ def segment(model: ReScene4D, sample: Sample) -> Segmented:
         raise PerdureError("The model's output is not finite. Retrain it with a lower train.lr.")
     classes = output.classes[-1, 0].softmax(-1)[:, :-1].cpu().numpy()
     masks = output.masks[-1, 0].sigmoid().cpu().numpy()
-    if config.inference == "linked" and output.anchors is not None:
-        objects = link_objects(classes, masks, output.anchors.rows[0].cpu().numpy(), sizes, stages)
+    if model.pairing is not None and output.anchors is not None:
+        segments = find_segments(
+            classes, masks, output.anchors.rows[0].cpu().numpy(), sizes, stages
+        )
+        parts = torch.from_numpy(segments.parts).to(device)
+        logits = model.pairing(output.features, batch.superpoints, parts[None])[0].cpu().numpy()
+        objects = link_segments(segments, logits, len(sample.clouds))
     else:
         objects = rank_objects(classes, masks, sizes, config.top_k)
     order = np.argsort(-objects.scores, kind="stable")
@@ -55,5 +60,7 @@ def rank_objects(
     inside = masks > 0.5
     confidence = (masks * inside) @ sizes / np.maximum(inside @ sizes, 1)
     best = np.argsort(-classes.ravel(), kind="stable")[:most]
-    queries, labels = np.divmod(best[inside.any(1)[best // classes.shape[1]]], classes.shape[1])
+    queries, labels = np.divmod(
+        best[(inside @ sizes)[best // classes.shape[1]] > 0], classes.shape[1]
+    )
     return Prediction(inside[queries], classes[queries, labels] * confidence[queries], labels)

@@ -2,45 +2,62 @@
 
 A mask decides each superpoint on its own, so a doubt about identity splits an object between two
 masks and loses both. Here each scan is first cut into disjoint segments by the queries anchored
-in it. Whole segments are then paired, one to one, by how much their sequence-wide masks claim
-each other.
+in it, and whole segments are then paired one to one.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
-from jaxtyping import Float, Int
+import torch
+from jaxtyping import Bool, Float, Int
 from scipy.optimize import linear_sum_assignment
 
 from perdure.core.records import Prediction
+from perdure.models.rescene4d.pairing import partner_log_probabilities
 
 _MIN_OBJECTNESS = 0.3
 _SAME_OBJECT_IOU = 0.4
-_MIN_AFFINITY = 0.15
 
 
-def link_objects(
+@dataclass(frozen=True)
+class Segments:
+    parts: Bool[np.ndarray, "n s"]
+    stages: Int[np.ndarray, " n"]
+    areas: Float[np.ndarray, " n"]
+    classes: Float[np.ndarray, "n c"]
+    quality: Float[np.ndarray, " n"]
+    """The soft IoU of a segment with its own mask."""
+
+
+def find_segments(
     classes: Float[np.ndarray, "q c"],
     masks: Float[np.ndarray, "q s"],
     anchors: Int[np.ndarray, " q"],
     sizes: Float[np.ndarray, " s"],
     stages: Int[np.ndarray, " s"],
-) -> Prediction:
-    """Disjoint objects from the probabilities of anchored queries."""
+) -> Segments:
+    """Disjoint segments in each scan, from the probabilities of anchored queries."""
     found = [
         _segments(classes, masks, stages[anchors] == stage, sizes * (stages == stage))
-        for stage in np.unique(stages)
+        for stage in range(stages.max() + 1)
     ]
-    segment_stages = np.repeat(np.arange(len(found)), [len(votes) for votes, _ in found])
+    own_stages = np.repeat(np.arange(len(found)), [len(votes) for votes, _ in found])
     votes, parts = (np.concatenate(column) for column in zip(*found, strict=True))
-    classes, masks = votes @ classes, votes @ masks
-    areas = parts @ sizes
-    claims = masks @ (parts * sizes).T / areas
-    affinity = (claims + claims.T) / 2
+    masks, areas = votes @ masks, parts @ sizes
+    agreed = (masks * parts) @ sizes
+    quality = agreed / (areas + (masks * (stages == own_stages[:, None])) @ sizes - agreed)
+    return Segments(parts, own_stages, areas, votes @ classes, quality)
 
+
+def link_segments(
+    segments: Segments, logits: Float[np.ndarray, "n n"], stage_count: int
+) -> Prediction:
+    """Objects, grown scan by scan. `logits` come from `PairingHead`."""
     objects: list[list[int]] = []
-    for stage in range(len(found)):
-        new = np.flatnonzero(segment_stages == stage)
-        gains = np.array([affinity[np.ix_(old, new)].mean(0) for old in objects])
-        gains = np.maximum(gains.reshape(len(objects), len(new)) - _MIN_AFFINITY, 0)
+    for stage in range(stage_count):
+        new = np.flatnonzero(segments.stages == stage)
+        gains = np.array([logits[old][:, new].mean(0) for old in objects])
+        gains = np.maximum(gains.reshape(len(objects), len(new)), 0)
         free = set(new.tolist())
         for row, column in zip(*linear_sum_assignment(gains, maximize=True), strict=True):
             if gains[row, column] > 0:
@@ -48,21 +65,20 @@ def link_objects(
                 free.remove(new[column])
         objects += [[segment] for segment in sorted(free)]
 
-    # A segment is as sure as its own mask agrees with it.
-    same_stage = stages == segment_stages[:, None]
-    agreed = (masks * parts) @ sizes
-    quality = agreed / (areas + (masks * same_stage) @ sizes - agreed)
-    joined = np.zeros((len(objects), len(sizes)), bool)
+    tensors = torch.from_numpy(logits[None]), torch.from_numpy(segments.stages[None])
+    partners, none = (t[0].numpy() for t in partner_log_probabilities(*tensors, stage_count))
+    masks = np.zeros((len(objects), segments.parts.shape[1]), bool)
     scores, labels = np.zeros(len(objects)), np.zeros(len(objects), np.int64)
     for index, members in enumerate(objects):
-        joined[index] = parts[members].any(0)
-        probabilities = np.average(classes[members], 0, areas[members])
+        masks[index] = segments.parts[members].any(0)
+        probabilities = np.average(segments.classes[members], 0, segments.areas[members])
         labels[index] = probabilities.argmax()
-        unseen = ~np.isin(stages, segment_stages[members])
-        stray = (masks[members].mean(0) * unseen) @ sizes / areas[members].mean()
-        identity = affinity[np.ix_(members, members)].mean() / (1 + stray)
-        scores[index] = probabilities.max() * quality[members].min() * identity
-    return Prediction(joined, scores, labels)
+        # The log-probability of each member's choice in each stage: its partner there, or none.
+        choices, own = none[members], segments.stages[members]
+        choices[:, own] = partners[np.ix_(members, members)] * (1 - np.eye(len(members)))
+        identity = np.exp(choices.sum(1).mean())
+        scores[index] = probabilities.max() * segments.quality[members].min() * identity**0.5
+    return Prediction(masks, scores, labels)
 
 
 def _segments(

@@ -9,20 +9,22 @@ from torch import Tensor
 from perdure.core.records import NO_CLASS
 from perdure.models.rescene4d.anchors import Anchors
 from perdure.models.rescene4d.batch import Batch
-from perdure.models.rescene4d.config import LossConfig, ReScene4DConfig
-from perdure.models.rescene4d.network import Output
+from perdure.models.rescene4d.config import LossConfig
+from perdure.models.rescene4d.network import ReScene4D
+from perdure.models.rescene4d.pairing import PairingHead, partner_log_probabilities
 
 _MAX_COSINE = 0.99999
 
 
-def losses(output: Output, batch: Batch, config: ReScene4DConfig) -> dict[str, Tensor]:
-    """The weighted terms, whose sum is the loss."""
+def losses(model: ReScene4D, batch: Batch) -> dict[str, Tensor]:
+    """Run the model, and give the weighted terms whose sum is the loss."""
+    output, config = model(batch), model.config
     superpoints, weights = batch.superpoints, config.loss
     with torch.autocast(batch.features.device.type, enabled=False):
         classes, masks = output.classes.float(), output.masks.float()
         columns = torch.arange(batch.classes.shape[1], device=masks.device)
         truth = (superpoints.targets[:, None] == columns[:, None]).float()
-        terms = {}
+        terms: dict[str, Tensor] = {}
         if output.anchors is None:
             importance = superpoints.valid.float()
             bce, dice = mask_costs(masks, truth, importance)
@@ -47,6 +49,10 @@ def losses(output: Output, batch: Batch, config: ReScene4DConfig) -> dict[str, T
         if config.contrastive:
             terms["contrastive"] = weights.contrastive * contrastive_loss(
                 output.features.float(), superpoints.targets, superpoints.valid
+            )
+        if model.pairing is not None:
+            terms["pairing"] = 2 * _pairing_loss(
+                model.pairing, output.features.float(), batch, truth
             )
     return terms
 
@@ -121,6 +127,25 @@ def _anchor_losses(
         * _class_loss(anchors.classes.float(), targets, batch.classes, 0.5, importance),
         "offsets": 4 * (errors * on_object).sum() / on_object.sum().clamp(min=1e-6),
     }
+
+
+def _pairing_loss(
+    head: PairingHead, features: Tensor, batch: Batch, truth: Float[Tensor, "b g s"]
+) -> Tensor:
+    """Each true segment must pick its partner in every other stage, or none where it has none."""
+    superpoints, objects = batch.superpoints, truth.shape[1]
+    every = torch.arange(int(superpoints.stages.max()) + 1, device=truth.device)
+    in_stage = (superpoints.stages[:, None] == every[:, None]) & superpoints.valid[:, None]
+    segments = in_stage[:, :, None] & truth.bool()[:, None]
+    present = segments.any(-1)
+    stages = every[:, None].where(present, -1).flatten(1)
+    logits = head(features, superpoints, segments.flatten(1, 2))
+    partners, none = partner_log_probabilities(logits, stages, len(every))
+    shape = len(truth), len(every), objects, len(every)
+    own = partners.view(*shape, objects).diagonal(dim1=2, dim2=4)
+    chosen = own.where(present[:, None], none.view(shape).transpose(2, 3))
+    asked = present[:, :, None] & (in_stage.any(-1)[:, None] & (every[:, None] != every))[..., None]
+    return -(chosen * asked).sum() / asked.sum().clamp(min=1)
 
 
 def contrastive_loss(

@@ -12,6 +12,7 @@ from perdure.models.rescene4d.anchors import RELATION_WIDTH, AnchorHead, Anchors
 from perdure.models.rescene4d.batch import Batch, Level, input_width
 from perdure.models.rescene4d.config import ReScene4DConfig
 from perdure.models.rescene4d.decoder import DecoderLayer, FourierEncoding, mlp, visible_voxels
+from perdure.models.rescene4d.pairing import PairingHead
 
 
 @dataclass
@@ -45,6 +46,7 @@ class ReScene4D(nn.Module):
         if config.geometry:
             self.describe = mlp(width + descriptors.SUPERPOINT_WIDTH, 2 * width, width)
         self.anchor = AnchorHead(width, classes) if config.anchored else None
+        self.pairing = PairingHead(width) if config.linked else None
 
     def forward(self, batch: Batch, queries_wanted: int | None = None) -> Output:
         """`queries_wanted` changes the number of anchored queries, which have no weights."""

@@ -1,5 +1,6 @@
 """The interface behind which sparse convolution sits, and the built-in engine."""
 
+from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 import torch
@@ -34,8 +35,8 @@ def builtin(
     device = features.device.type
     mixed = device == "cuda" and torch.is_autocast_enabled(device)
     dtype = torch.get_autocast_dtype(device) if mixed else weight.dtype
-    result: Tensor = _Convolution.apply(features.to(dtype), weight.to(dtype), pairs)
-    return result
+    apply: Callable[..., Tensor] = _Convolution.apply
+    return apply(features.to(dtype), weight.to(dtype), pairs)
 
 
 ENGINES: dict[EngineName, Engine] = {"builtin": builtin}

@@ -67,11 +67,11 @@ class Grid:
 
     @property
     def items(self) -> Int[np.ndarray, " v"]:
-        return self.keys >> ITEM_SHIFT
+        return np.asarray(self.keys >> ITEM_SHIFT)
 
     @property
     def cells(self) -> Int[np.ndarray, "v 3"]:
-        return (self.keys[:, None] >> _SHIFTS) & (2**AXIS_BITS - 1)
+        return np.asarray((self.keys[:, None] >> _SHIFTS) & (2**AXIS_BITS - 1))
 
     def neighbours(self, kernel_size: int) -> KernelMap:
         """The map of a submanifold convolution with an odd kernel."""

@@ -10,7 +10,7 @@ model:
   contrastive: true
   geometry: true
   anchored: true
-  inference: linked
+  linked: true
 augment:
   tilt: 3
   elastic_probability: 0

@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import torch
+
+from perdure.components.bundle import Bundle, Card
+from perdure.components.scans.cache import PreparedScans
+from perdure.components.scans.dataset import ScanDataset
+from perdure.components.segmentation.augment import AugmentConfig, augment
+from perdure.components.segmentation.batches import Batches
+from perdure.components.segmentation.segmenter import class_keys
+from perdure.components.task import task_named
+from perdure.components.training import fit
+from perdure.core.config import override
+from perdure.core.errors import InputError, PerdureError
+from perdure.core.records import Cloud, Sample
+from tests.helpers import TINY, editing_index
+
+TASK = task_named("segmentation")
+
+
+def settings_with(*overrides):
+    return override(TASK.preset("small"), [*TINY, "train.steps=4", *overrides])
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+def batches_of(folder, cache, *overrides):
+    settings = settings_with(*overrides)
+    return Batches(PreparedScans(ScanDataset.open(folder), settings.prepare, cache), settings)
+
+
+def trained(folder, cache, *overrides, reports=None):
+    settings = settings_with(*overrides)
+    torch.manual_seed(0)
+    training = TASK.training(ScanDataset.open(folder), settings, cache, None)
+    reports = [] if reports is None else reports
+    fit(
+        training.model,
+        training.losses,
+        training.batches,
+        settings.train,
+        lambda *r: reports.append(r),
+    )
+    return training.model
+
+
+@pytest.mark.parametrize("budget", [1000, 12_000])
+def test_batches_obey_the_voxel_budget(budget, rooms, cache):
+    batches = batches_of(rooms, cache, "train.batch_size=8", f"train.voxel_budget={budget}")
+    sizes = [len(batches[number].grid) for number in range(10)]
+    assert budget / 3 < min(sizes) <= max(sizes) <= budget
+
+
+def test_training_never_opens_a_validation_scan(own_rooms, tmp_path):
+    for scan in own_rooms.glob("val*/*.ply"):
+        scan.unlink()
+    batches = batches_of(own_rooms, tmp_path / "cache", "augment.synthesis.probability=1")
+    assert all(len(batches[number].grid) for number in range(30))
+
+
+def test_a_sequence_is_warped_as_a_whole_and_its_normals_follow():
+    rng = np.random.default_rng(0)
+    points = rng.random((500, 3), np.float32) * np.float32([2, 2, 0])
+    normals = np.tile(np.float32([0, 0, 1]), (500, 1))
+    cloud = Cloud(points, points / 2, normals, np.zeros(500, np.int32), np.ones(1, int))
+    first, second = augment(Sample([cloud, cloud]), AugmentConfig(recolor=1), rng).clouds
+    assert np.abs(first.points - points).mean() > 0.1
+    np.testing.assert_allclose(first.points, second.points, atol=1e-6)
+    np.testing.assert_array_equal(first.colors, second.colors)
+    [flat] = augment(Sample([cloud]), AugmentConfig(elastic=(), scale=0.5, tilt=40), rng).clouds
+    np.testing.assert_allclose((flat.points - flat.points[0]) @ flat.normals[0], 0, atol=1e-5)
+
+
+def test_synthesis_adds_objects_that_move_stay_and_vanish(rooms, cache):
+    still = ("tilt=0", "yaw=0", "flip=0", "scale=0", "synthesis.probability=1")
+    batches, fates = batches_of(rooms, cache, *(f"augment.{s}" for s in still)), set()
+    for seed in range(30):
+        sample = batches.draw(np.random.default_rng(seed))
+        newest = max(sample.classes)
+        views = [c.points[(c.owners == newest)[c.superpoints]] for c in sample.clouds]
+        if not all(map(len, views)):
+            fates.add("absent")
+        else:
+            fates.add("stays" if np.allclose(*(v.max(0) for v in views), atol=1e-4) else "moves")
+    assert fates == {"absent", "stays", "moves"}
+
+
+def test_the_seed_fixes_the_weights_with_or_without_workers(rooms, cache):
+    runs = [(), ("train.workers=1",), ("train.seed=1",)]
+    same, again, other = (trained(rooms, cache, *run).state_dict() for run in runs)
+    torch.testing.assert_close(same, again, atol=0, rtol=0)
+    assert not torch.equal(same["classes.weight"], other["classes.weight"])
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_steps_are_optimiser_steps(steps, rooms, cache):
+    reports = []
+    model = trained(rooms, cache, f"train.steps={steps}", "train.accumulate=2", reports=reports)
+    assert reports[-1][1] == steps
+    assert model.state_dict()["backbone.stem.norm.num_batches_tracked"] == 2 * steps
+
+
+def test_divergence_is_an_error(rooms, cache):
+    with pytest.raises(PerdureError, match="diverged"):
+        trained(rooms, cache, "train.lr=1e30", "train.clip=null", "train.steps=20")
+
+
+@pytest.fixture
+def bundle(rooms, cache, tmp_path):
+    classes = tuple(ScanDataset.open(rooms).classes.items())
+    settings = settings_with().model_dump(mode="json")
+    card = Card(run_id="r", data_hash="d", code={}, classes=classes, settings=settings)
+    Bundle.write(tmp_path / "model", card, trained(rooms, cache), [])
+    return Bundle.open(tmp_path / "model")
+
+
+def test_a_warm_start_follows_classes_by_name(bundle, own_rooms, cache):
+    with editing_index(own_rooms) as index:
+        index["classes"] = {1: "plant", 2: "piano", 3: "chair", 20: "rug"}
+    model = TASK.training(ScanDataset.open(own_rooms), settings_with(), cache, bundle).model
+    old, new = bundle.weights(), model.state_dict()
+    assert torch.equal(new["backbone.stem.conv.weight"], old["backbone.stem.conv.weight"])
+    for head in ("classes.weight", "anchor.classes.weight"):
+        assert torch.equal(new[head][[0, 2, 4]], old[head][[7, 0, 9]])
+    with pytest.raises(InputError, match="do not fit"):
+        TASK.training(
+            ScanDataset.open(own_rooms), settings_with("model.decoder.width=32"), cache, bundle
+        )
+
+
+def test_classes_are_matched_by_name_then_by_key():
+    own = {1: "box", 2: "round"}
+    assert class_keys(own, {5: "Round", 9: "box"}) == [9, 5]
+    assert class_keys(own, {1: "box", 2: "cylinder"}) == [1, 2]
+    assert class_keys(own, {1: "chair", 2: "table"}) == [0, 0]
+
+
+def test_a_damaged_or_newer_bundle_is_refused(bundle):
+    weights, card = bundle.folder / "model.safetensors", bundle.folder / "bundle.json"
+    weights.write_bytes(weights.read_bytes()[:-1] + b"x")
+    with pytest.raises(InputError, match="damaged"):
+        bundle.weights()
+    card.write_text(card.read_text().replace('"format": 1', '"format": 2', 1))
+    with pytest.raises(InputError, match="Upgrade"):
+        Bundle.open(bundle.folder)

@@ -1,0 +1,28 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from perdure.components.rooms.generate import RoomsConfig, generate_rooms
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "data" / "tabletop").is_dir():
+        pytest.skip("needs the reference cases and real scans in a `shared` folder beside this one")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def rooms(tmp_path_factory):
+    """A small generated dataset. Tests that change it take `own_rooms`."""
+    folder = tmp_path_factory.mktemp("rooms")
+    generate_rooms(folder, RoomsConfig(train=10, val=6, spacing=0.06, objects=6))
+    return folder
+
+
+@pytest.fixture
+def own_rooms(rooms, tmp_path):
+    return Path(shutil.copytree(rooms, tmp_path / "rooms"))
