@@ -84,7 +84,7 @@ def test_polygons_become_triangles(text, tmp_path):
 @pytest.mark.parametrize("corners", [3, 4])
 def test_faces_survive_being_written_back(corners, options, tmp_path):
     rows = np.arange(10 * corners).reshape(10, corners)
-    faces = np.array([(row, 7) for row in rows], [("vertex_indices", "O"), ("flag", "u2")])
+    faces = np.array([(row, 7) for row in rows], [("vertex_indices", "O"), ("flag", "u1")])
     elements = [PlyElement.describe(faces, "face"), PlyElement.describe(table(), "vertex")]
     PlyData(elements, comments=["kept"], **options).write(tmp_path / "a.ply")
     write_ply(tmp_path / "b.ply", {"x": table()["x"]}, beside=load_ply(tmp_path / "a.ply"))

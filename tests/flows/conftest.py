@@ -44,7 +44,9 @@ def trained(rooms, audit_log, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     shutil.copytree(rooms, folder / "rooms")
     # As in a user's shell: none of the switches that importing Perdure set in this process.
-    environment = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ} | {
+    environment = {
+        name: os.environ[name] for name in ("PATH", "HOME", "OMP_NUM_THREADS") if name in os.environ
+    } | {
         "PYTHONPATH": str(audit_log.parent),
         "AUDIT_LOG": str(audit_log),
         "AWS_SECRET_ACCESS_KEY": "hunter2",

@@ -27,6 +27,13 @@ class Rule:
     waivable: bool = False
     """True for a heuristic, which unusual but sound data can trip."""
 
+    def fails(self, row: Row) -> bool:
+        """The verdict on one row, for commands too brief to import Great Expectations."""
+        value = row[self.column]
+        return not (self.low is None or value >= self.low) or not (
+            self.high is None or value <= self.high
+        )
+
 
 @dataclass(frozen=True)
 class Suite:

@@ -21,7 +21,7 @@ _SPLITS = ("train", "val", "test")
 
 class RoomsConfig(Config):
     seed: NonNegativeInt = 0
-    train: int = Field(120, ge=0, le=100_000)
+    train: int = Field(80, ge=0, le=100_000)
     """The number of rooms in this split, as are `val` and `test`."""
     val: int = Field(20, ge=0, le=100_000)
     test: int = Field(0, ge=0, le=100_000)

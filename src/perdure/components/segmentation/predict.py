@@ -27,8 +27,8 @@ from perdure.core.progress import map_threads, progress_bar, say
 from perdure.core.records import Scan
 
 _METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001}
-# Cyclic orders of the axes, which are rotations and so keep faces' winding.
-_Z_LAST = {"z": [0, 1, 2], "y": [2, 0, 1], "x": [1, 2, 0]}
+# Quarter turns that bring each axis to z, as an order of the axes and their signs.
+_UPRIGHT = {"z": ([0, 1, 2], [1, 1, 1]), "y": ([0, 2, 1], [1, -1, 1]), "x": ([2, 1, 0], [-1, 1, 1])}
 _MIN_VOXELS_ACROSS = 12
 _HINTS = {"units": " Or give --units.", "up_axis": " Or give --up."}
 
@@ -116,11 +116,13 @@ def _prepare(path: Path, scan: Scan, config: PrepareConfig) -> Prepared:
 
 
 def _in_metres_upright(scan: Scan, options: PredictOptions) -> Scan:
-    order = _Z_LAST[options.up]
+    order, signs = _UPRIGHT[options.up]
     return replace(
         scan,
-        points=scan.points.take(order, 1) * _METRES[options.units],
-        normals=None if scan.normals is None else scan.normals.take(order, 1),
+        points=scan.points.take(order, 1) * np.multiply(signs, _METRES[options.units]),
+        normals=None
+        if scan.normals is None
+        else scan.normals.take(order, 1) * np.array(signs, "f4"),
     )
 
 
@@ -139,7 +141,7 @@ def _check(
         faults = [
             (rule.name, rule.explain(row) + _HINTS.get(rule.name, ""))
             for rule in rules.GEOMETRY
-            if not (rule.low or 0) <= row[rule.column] <= (rule.high or np.inf)
+            if rule.fails(row)
         ]
         if row["extent"] < _MIN_VOXELS_ACROSS * voxel_size:
             cause = f"{row['scan']} is {row['extent']:.2g} m across, too small for a model with"

@@ -18,6 +18,7 @@ augment:
   color_shift: 0.02
   relight: 0.1
   recolor: 0.8
+  drop_color: 0.1
   drop_background: 0.6
-train: {steps: 2400, lr: 0.003, warmup: 0.1, weight_decay: 0.05, clip: 10, batch_size: 1,
+train: {steps: 1600, lr: 0.003, warmup: 0.1, weight_decay: 0.05, clip: 10, batch_size: 1,
         accumulate: 1, voxel_budget: 40000}

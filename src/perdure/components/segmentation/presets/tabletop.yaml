@@ -5,7 +5,7 @@ model:
   voxel_size: 0.01
   backbone: {stem_channels: 16, stem_kernel: 3, channels: [32, 64, 96, 64, 32, 32],
              blocks: [1, 1, 1, 1, 1, 1], norm_momentum: 0.02}
-  decoder: {width: 96, heads: 4, feedforward: 192, queries: 24, levels: [3, 2], keys: [200, 600],
+  decoder: {width: 96, heads: 4, feedforward: 192, queries: 32, levels: [3, 2], keys: [200, 600],
             rounds: 1}
   contrastive: true
   geometry: true
@@ -17,8 +17,9 @@ augment:
   brightness: 0.05
   color_shift: 0.02
   relight: 0.25
-  recolor: 0.4
+  recolor: 0.7
+  drop_color: 0.1
   drop_background: 0.7
-  synthesis: {probability: 0.7}
+  synthesis: {probability: 0.85, objects: 7, stretch: 0.3}
 train: {steps: 8000, lr: 0.003, warmup: 0.1, weight_decay: 0.05, clip: 10, batch_size: 2,
         accumulate: 1, stages: [2, 2, 2, 3], voxel_budget: 40000}
