@@ -42,11 +42,11 @@ augment:
   color_shift: 0.02
   relight: 0.1
   recolor: 0.8
-  drop_color: 0.0
+  drop_color: 0.1
   drop_background: 0.6
   synthesis: {probability: 0.0, objects: 4, stay: 0.2, absent: 0.12, touch: 0.4, stack: 0.2, stretch: 0.2}
 train:
-  steps: 2400
+  steps: 1600
   seed: 0
   lr: 0.003
   warmup: 0.1

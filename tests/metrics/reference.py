@@ -1,5 +1,7 @@
 """t-mAP straight from its rules, mask by mask, sharing no code with `perdure.metrics`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 THRESHOLDS = [0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9]
@@ -92,6 +94,17 @@ def average_precision(counted, required):
         area += (sum(hits) / required - recall) * (sum(hits) / len(hits) + precision) / 2
         recall, precision = sum(hits) / required, sum(hits) / len(hits)
     return area
+
+
+def pooled(prediction, truth):
+    return prediction, replace(truth, stage_sizes=[len(truth.instances)])
+
+
+def one_stage(prediction, truth, stage):
+    end = sum(truth.stage_sizes[: stage + 1])
+    part = slice(end - truth.stage_sizes[stage], end)
+    alone = type(truth)(truth.instances[part], truth.labels[part], [truth.stage_sizes[stage]])
+    return replace(prediction, masks=prediction.masks[:, part]), alone
 
 
 def reference_t_map(predictions, truths, classes):

@@ -19,7 +19,7 @@ from perdure.metrics import (
     temporal_similarity,
 )
 from tests.metrics.cases import CLASSES, random_cases
-from tests.metrics.reference import reference_t_map
+from tests.metrics.reference import one_stage, pooled, reference_t_map
 
 
 def score(stages, masks, scores=None, **truth):
@@ -54,18 +54,12 @@ def test_stage_and_pooled_scores_equal_single_scan_scores(seed):
     predictions, truths = random_cases(seed, 3)
     truths = [replace(truth, ambiguous=()) for truth in truths]
     report = t_map(predictions, truths, CLASSES)
-    pooled = [replace(truth, stage_sizes=[len(truth.instances)]) for truth in truths]
-    assert report["map"] == pytest.approx(reference_t_map(predictions, pooled, CLASSES)["t_map"])
-    cuts = [truth.stage_sizes[0] for truth in truths]
-    second = reference_t_map(
-        [replace(p, masks=p.masks[:, cut:]) for p, cut in zip(predictions, cuts, strict=True)],
-        [
-            Truth(t.instances[cut:], t.labels[cut:], t.stage_sizes[1:])
-            for t, cut in zip(truths, cuts, strict=True)
-        ],
-        CLASSES,
-    )
-    assert report["by_stage"]["1"]["map50"] == pytest.approx(second["t_map50"])
+    for view, value in [
+        (pooled, report["map"]),
+        (lambda *pair: one_stage(*pair, 1), report["by_stage"]["1"]["map"]),
+    ]:
+        views = zip(*map(view, predictions, truths), strict=True)
+        assert value == pytest.approx(reference_t_map(*views, CLASSES)["t_map"])
 
 
 def test_vertex_order_and_huge_ids_do_not_matter():

@@ -1,5 +1,6 @@
 """Intervals and paired comparisons, from resampling whole scenes."""
 
+import math
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, Protocol
@@ -77,7 +78,7 @@ def summarize(
     report: dict[str, Any] = {}
     intervals: dict[str, Any] = {}
     for key, values in scores.measure(_weights(count, draws, seed)).items():
-        _put(report, key, None if np.isnan(values[0]) else float(values[0]))
+        _put(report, key, None if math.isnan(value := values.item(0)) else value)
         if draws:
             drawn, interval = values[1:][~np.isnan(values[1:])], None
             if count > 1 and len(drawn):

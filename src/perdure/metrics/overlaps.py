@@ -82,8 +82,9 @@ def count_overlaps(
         )
     if instances.min(initial=0) < 0:
         raise InputError("an instance id is negative. Use 0 for vertices in no object.")
-    names = np.arange(instances.max(initial=0) % _DIRECT_IDS + 1)
-    if instances.max(initial=0) >= _DIRECT_IDS:
+    if (highest := instances.max(initial=0)) < _DIRECT_IDS:
+        names = np.arange(highest + 1)
+    else:
         names = np.union1d(instances, [0])
         instances = np.searchsorted(names, instances)
 
@@ -153,56 +154,65 @@ def _index_truth(
     rows = np.zeros(id_count, np.int32)
     label_of = np.zeros(id_count, np.int64)
     for vertex in range(len(instances)):
-        rows[instances[vertex]] = 1
-        label_of[instances[vertex]] = labels[vertex]
+        instance = np.uint64(instances[vertex])
+        rows[instance], label_of[instance] = 1, labels[vertex]
     rows[0] = 1
     ids = np.empty(id_count, np.int64)
     classes = np.empty(id_count, np.int64)
     count = 0
-    for instance in range(id_count):
-        if rows[instance]:
-            rows[instance], ids[count], classes[count] = count, instance, label_of[instance]
+    for id_ in range(id_count):
+        if rows[id_]:
+            rows[id_], ids[count], classes[count] = count, id_, label_of[id_]
             count += 1
     cells = np.empty(len(instances), np.uint32)
     sizes = np.zeros((count, len(ends)), np.int64)
     start = conflict = 0
     for stage in range(len(ends)):
-        for vertex in range(start, ends[stage]):
-            instance = instances[vertex]
-            cells[vertex] = rows[instance] * len(ends) + stage
-            sizes[rows[instance], stage] += 1
-            conflict = max(conflict, instance * (labels[vertex] != label_of[instance]))
+        for vertex in range(np.uint64(start), np.uint64(ends[stage])):
+            instance = np.uint64(instances[vertex])
+            row = np.uint64(rows[instance])
+            cells[vertex] = row * np.uint64(len(ends)) + np.uint64(stage)
+            sizes[row, stage] += 1
+            if labels[vertex] != label_of[instance] and instance:
+                conflict = instances[vertex]
         start = ends[stage]
     return cells, ids[:count], classes[:count], sizes, conflict
 
 
 @compiled
 def _count(masks: np.ndarray, cells: np.ndarray, cell_count: int) -> np.ndarray:
-    """How many vertices of each mask lie in each cell.
+    """How many vertices of each mask lie in each cell, taking 64 vertices at a time.
 
-    Masks are mostly empty, so 64 of their bytes are packed into one word without a branch, and
-    only its set bits are visited.
+    Most blocks are empty or lie in one cell, and cost one sum. In the others the bytes are
+    packed into a word without a branch, and only its set bits are visited.
     """
     counts = np.zeros((len(masks), cell_count), np.int64)
-    whole = masks.shape[1] // 64
-    # Multiplying by this gathers the low bits of a word's eight bytes in its top byte.
-    gather = np.uint64(0x0102040810204080)
+    blocks = masks.shape[1] // 64
+    mixed = np.zeros(blocks, np.uint32)
+    for block in range(blocks):
+        own = cells[block * 64 : block * 64 + 64]
+        for vertex in range(64):
+            mixed[block] |= own[vertex] ^ own[0]
+    # Multiplying by these leaves the sum, or the low bits, of a word's bytes in its top byte.
+    add, gather, top = np.uint64(0x0101010101010101), np.uint64(0x0102040810204080), np.uint64(56)
     for row in range(len(masks)):
-        words = masks[row, : whole * 64].view(np.uint64)
+        words = masks[row, : blocks * 64].view(np.uint64)
         tally = counts[row]
-        for block in range(whole):
-            bits = np.uint64(0)
+        for block in range(blocks):
+            first, total = np.uint64(block * 64), np.uint64(0)
             for word in range(8):
-                bits |= words[np.uint64(block * 8 + word)]
-            if not bits:
-                continue
-            bits = np.uint64(0)
-            for word in range(8):
-                packed = (words[np.uint64(block * 8 + word)] * gather) >> np.uint64(56)
-                bits |= packed << np.uint64(8 * word)
-            while bits:
-                tally[cells[np.uint64(block * 64) + trailing_zeros(bits)]] += 1
-                bits &= bits - np.uint64(1)
-        for vertex in range(whole * 64, masks.shape[1]):
+                total += words[np.uint64(block * 8 + word)]
+            if total and not mixed[block]:
+                tally[cells[first]] += np.int64(total * add >> top)
+            elif total:
+                bits = np.uint64(0)
+                for word in range(8):
+                    bits |= (
+                        words[np.uint64(block * 8 + word)] * gather >> top << np.uint64(8 * word)
+                    )
+                while bits:
+                    tally[cells[first + trailing_zeros(bits)]] += 1
+                    bits &= bits - np.uint64(1)
+        for vertex in range(blocks * 64, masks.shape[1]):
             tally[cells[vertex]] += masks[row, vertex]
     return counts

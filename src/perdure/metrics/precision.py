@@ -41,8 +41,10 @@ class Pool:
         return ratio(self._total(found, weights), self._total(chosen, weights))
 
     def _total(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        by_scene = [np.bincount(self._true_scenes, row, len(weights)) for row in values]
-        total: np.ndarray = np.array(by_scene) @ weights
+        rows, objects = values.nonzero()
+        cells = rows * len(weights) + self._true_scenes[objects]
+        by_scene = np.bincount(cells, values[rows, objects], len(values) * len(weights))
+        total: np.ndarray = by_scene.reshape(len(values), -1) @ weights
         return total
 
 

@@ -84,7 +84,7 @@ class TemporalScores:
 
 def _at_thresholds(prefix: Key, name: str, values: np.ndarray) -> dict[Key, np.ndarray]:
     return {
-        (*prefix, name): values[:-1].mean(0),
+        (*prefix, name): np.add.reduce(values[:-1]) / (len(values) - 1),
         (*prefix, f"{name}50"): values[0],
         (*prefix, f"{name}25"): values[-1],
     }

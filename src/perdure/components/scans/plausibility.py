@@ -81,7 +81,7 @@ class Registration:
     overlap: float
     """The share of one scan that lies on the other, in whichever direction it is larger."""
     gain: float = 0.0
-    """How much more would, after the best rigid motion found that is not small."""
+    """At least how much more would, after the best rigid motion found that is not small."""
     shift: float = 0.0
     """How far that motion carries the points, on average."""
 
@@ -106,18 +106,23 @@ def registration(earlier: Outline, later: Outline) -> Registration:
         return Registration(max(before, in_place.mean() if shared else 0.0))
 
     probes = moving.points[:_PROBES]
-    starts = [probes, probes + fixed.box.mean(0) - moving.box.mean(0)]
+    centred, centre = probes - moving.box.mean(0), fixed.box.mean(0)
+    starts = [centred @ rotation(2, yaw).T + centre for yaw in np.radians(range(0, 360, 10))]
     for pair in islice(combinations(range(len(shared)), 2), 30):
         starts.append(_level_fit(probes, sources[list(pair)], targets[list(pair)]))
-    points = max(starts, key=lambda start: overlap(start[: _PROBES // 4], fixed))
-    for _ in range(12):
-        distances, rows = fixed.tree.query(points, distance_upper_bound=5 * tolerance)
-        found = np.isfinite(distances)
-        if found.any():
-            points = _level_fit(points, points[found], fixed.points[rows[found]])
-    shift = float(np.linalg.norm(points - probes, axis=1).mean())
-    gain = overlap(points, fixed) - before if shift > 1.5 * tolerance else 0.0
-    return Registration(before, max(gain, 0.0), shift)
+    best = Registration(before)
+    likeliest = max(starts, key=lambda start: overlap(start[: _PROBES // 5], fixed))
+    for points in (probes, starts[0], likeliest):
+        for reach in np.linspace(4, 1, 10) * tolerance:
+            distances, rows = fixed.tree.query(points, distance_upper_bound=reach)
+            if (found := np.isfinite(distances)).any():
+                points = _level_fit(points, points[found], fixed.points[rows[found]])
+        shift = float(np.linalg.norm(points - probes, axis=1).mean())
+        # A square table fits itself at every quarter turn, so a far motion has more to prove.
+        gain = overlap(points, fixed) - before - 0.1 * min(shift / fixed.extent, 1)
+        if shift > 1.5 * tolerance and gain > best.gain:
+            best = Registration(before, gain, shift)
+    return best
 
 
 def _level_fit(points: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:

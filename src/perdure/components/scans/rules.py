@@ -100,14 +100,14 @@ GEOMETRY = [
     ),
     Rule(
         "misregistered",
-        "No rigid motion adds more than 10 points to that overlap",
+        "No rigid motion adds more than 7 points to that overlap",
         "gain",
         lambda r: (
             f"{r['scan']} is misregistered: moving it by about {r['_shift']:.2f} m would "
-            f"raise its overlap with {r['_earlier']} from {r['overlap']:.0%} to "
+            f"raise its overlap with {r['_earlier']} from {r['overlap']:.0%} to over "
             f"{r['overlap'] + r['gain']:.0%}. Align the scans into one frame."
         ),
-        high=0.1,
+        high=0.07,
         waivable=True,
     ),
 ]
