@@ -58,7 +58,7 @@ def test_nor_a_lost_change_type():
 
 def test_a_small_sample_is_allowed_its_noise():
     champion = scores([[0] * 6 + [1, 1]] * 10)
-    assert failed(scores([[1] * 6 + [0, 0]] + ALL[1:]), champion) == []
+    assert failed(scores([[1] * 6 + [0, 0], *ALL[1:]]), champion) == []
 
 
 def test_nan_and_missing_metrics_never_pass():

@@ -42,10 +42,11 @@ def losses(model: ReScene4D, batch: Batch) -> dict[str, Tensor]:
         chosen = assigned.clamp(min=0)[..., None]
         terms["bce"] = weights.bce * (bce.gather(-1, chosen)[..., 0] * share).sum()
         terms["dice"] = weights.dice * (dice.gather(-1, chosen)[..., 0] * share).sum()
-        terms["classes"] = weights.classes * sum(
+        by_layer = [
             _class_loss(logits, targets, batch.classes, weights.no_object)
             for logits, targets in zip(classes, assigned, strict=True)
-        )
+        ]
+        terms["classes"] = weights.classes * torch.stack(by_layer).sum()
         if config.contrastive:
             terms["contrastive"] = weights.contrastive * contrastive_loss(
                 output.features.float(), superpoints.targets, superpoints.valid
