@@ -1,9 +1,10 @@
 import importlib
 import sys
 
-NAMES = ("tmap", "convolution", "checks")
+QUICK = ("tmap", "convolution", "checks")
+NAMES = (*QUICK, "baselines", "departures", "changes", "large")
 
-for name in sys.argv[1:] or NAMES:
+for name in sys.argv[1:] or QUICK:
     if name not in NAMES:
         sys.exit(f"There is no benchmark '{name}'. Choose from {', '.join(NAMES)}.")
     module = importlib.import_module(f"benchmarks.{name}")

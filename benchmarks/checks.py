@@ -6,17 +6,19 @@ It uses generated rooms, and also the scan folder that PERDURE_BENCHMARK_DATA na
 import os
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from perdure.components.datasets.base import Episode
+from perdure.components.datasets.inspection import measure_geometry
+from perdure.components.datasets.layouts import open_scans
+from perdure.components.datasets.rules import GEOMETRY
+from perdure.components.datasets.truth import infer_moved
 from perdure.components.rooms.generate import RoomsConfig, generate_rooms
-from perdure.components.scans.dataset import ScanDataset
-from perdure.components.scans.inspection import measure_geometry
 from perdure.components.scans.plausibility import Outline
-from perdure.components.scans.rules import GEOMETRY
-from perdure.components.scans.truth import infer_moved
 from perdure.core.geometry import rotation
 
 
@@ -41,25 +43,28 @@ DAMAGE = {
 }
 
 
-def report(name, dataset):
+def report(title, dataset):
     flagged, motion, pairs = Counter(), Counter(), 0
-    for scene in dataset.scenes.values():
-        for stage, (first, second) in enumerate(pairwise(map(dataset.read, scene.scans))):
+    for name, scene in dataset.scenes.items():
+        listed = dataset.changes(Episode(name, name, scene.scans))
+        for first, second in pairwise(map(dataset.read, scene.scans)):
             pairs += 1
             for kind, (expected, both, damage) in DAMAGE.items():
-                earlier = Outline.of(
-                    damage(first.points) if both else first.points, first.instances
-                )
-                later = Outline.of(damage(second.points), second.instances)
-                rows = measure_geometry({"earlier": earlier, "later": later})
-                fired = {rule.name for rule in GEOMETRY for row in rows if rule.fails(row)}
-                flagged[kind] += expected in fired if expected else bool(fired)
-            if scene.moved is not None:
+                scans = [
+                    replace(first, points=damage(first.points)) if both else first,
+                    replace(second, points=damage(second.points)),
+                ]
+                for suffix in ("", " (unlabelled)"):
+                    scans = [replace(scan, instances=None) if suffix else scan for scan in scans]
+                    rows = measure_geometry(dict(zip("ab", map(Outline.of, scans), strict=True)))
+                    fired = {rule.name for rule in GEOMETRY for row in rows if rule.fails(row)}
+                    flagged[kind + suffix] += expected in fired if expected else bool(fired)
+            if listed.moved is not None and len(scene.scans) == 2:
                 ids = [first.instances, second.instances]
                 inferred = infer_moved([first.points, second.points], ids)
-                for id_ in set(np.intersect1d(*ids)) - {0, *sum(scene.deformed, ())}:
-                    motion[id_ in scene.moved[stage], id_ in inferred] += 1
-    print(f"{name}, {pairs} pairs: " + ", ".join(f"{k} {n}" for k, n in flagged.items()))
+                for id_ in set(np.intersect1d(*ids)) - {0, *listed.deformed}:
+                    motion[id_ in listed.moved, id_ in inferred] += 1
+    print(f"{title}, {pairs} pairs: " + ", ".join(f"{k} {n}" for k, n in flagged.items()))
     for moved in (True, False) if motion else ():
         total = motion[moved, True] + motion[moved, False]
         print(f"  inferred as moved: {motion[moved, True]} of {total} with moved={moved}")
@@ -68,6 +73,6 @@ def report(name, dataset):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         generate_rooms(Path(folder), RoomsConfig(seed=7, train=0, val=100))
-        report("Generated rooms", ScanDataset.open(Path(folder)))
+        report("Generated rooms", open_scans(Path(folder)))
     if path := os.environ.get("PERDURE_BENCHMARK_DATA"):
-        report(path, ScanDataset.open(Path(path)))
+        report(path, open_scans(Path(path)))

@@ -26,3 +26,19 @@ def rooms(tmp_path_factory):
 @pytest.fixture
 def own_rooms(rooms, tmp_path):
     return Path(shutil.copytree(rooms, tmp_path / "rooms"))
+
+
+@pytest.fixture(scope="session")
+def rscan_root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("3RScan")
+    config = RoomsConfig(layout="3rscan", train=4, val=2, test=1, scans=3, spacing=0.07, objects=6)
+    generate_rooms(folder, config)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def scannet_root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scannet")
+    config = RoomsConfig(layout="scannet", seed=1, train=3, val=1, test=1, spacing=0.07, objects=6)
+    generate_rooms(folder, config)
+    return folder

@@ -4,8 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
-from perdure.components.scans.dataset import ScanDataset
-from perdure.components.scans.inspection import inspect_dataset
+from perdure.components.datasets.inspection import inspect_dataset
+from perdure.components.datasets.layouts import open_scans
 from perdure.components.validation import Inspection, Rule, Suite, validate
 from perdure.core.errors import InputError, PerdureError
 from perdure.core.geometry import rotation
@@ -13,7 +13,7 @@ from tests.helpers import editing_index, editing_scan, save_vertices, transform_
 
 
 def check(folder, report, waive=(), for_training=False):
-    return validate(inspect_dataset(ScanDataset.open(folder), for_training), waive, report)
+    return validate(inspect_dataset(open_scans(folder), for_training), waive, report)
 
 
 def test_generated_rooms_pass_with_true_totals(rooms, tmp_path):

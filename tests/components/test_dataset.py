@@ -1,6 +1,7 @@
 import pytest
 
-from perdure.components.scans.dataset import ScanDataset
+from perdure.components.datasets.base import Changes
+from perdure.components.datasets.layouts import open_scans
 from perdure.core.errors import InputError
 
 CLEAN = """\
@@ -16,7 +17,7 @@ scenes:
 
 def opened(folder, text, encoding="utf-8"):
     (folder / "dataset.yaml").write_bytes(text.encode(encoding))
-    return ScanDataset.open(folder)
+    return open_scans(folder)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def opened(folder, text, encoding="utf-8"):
 def test_an_index_as_people_type_it(text, encoding, tmp_path):
     clean = opened(tmp_path, CLEAN)
     assert list(clean.scenes) == ["007"]
-    assert clean.scenes["007"].moved == ((),)
+    assert clean.changes(*clean.episodes("val")) == Changes(((14, 15),), [], [])
     assert opened(tmp_path, text, encoding) == clean
 
 

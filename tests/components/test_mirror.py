@@ -3,7 +3,6 @@ import os
 import pytest
 
 from perdure.components.creation import init_workspace
-from perdure.components.scans.dataset import ScanDataset
 from perdure.components.versioning import open_pipeline
 from perdure.core.errors import InputError
 from tests.helpers import editing_index
@@ -22,9 +21,9 @@ def workspace(own_rooms, tmp_path):
     return init_workspace(tmp_path / "ws", own_rooms, "small")[0]
 
 
-def version(workspace, source):
+def version(workspace):
     with open_pipeline(workspace) as pipeline:
-        return pipeline.version(ScanDataset.open(source))
+        return pipeline.version(workspace.settings()[1])
 
 
 @pytest.mark.parametrize("inside", [False, True])
@@ -41,21 +40,21 @@ def test_the_version_follows_content_not_timestamps(workspace, own_rooms):
     scan, first = own_rooms / "val000" / "0.ply", workspace.data_hash()
     scan.touch()
     (own_rooms / "notes.txt").write_text("not part of the dataset")
-    assert not version(workspace, own_rooms)
+    assert not version(workspace)
     times, content = scan.stat(), scan.read_bytes()
     scan.write_bytes(content[:-3] + bytes([content[-3] ^ 1]) + content[-2:])
     os.utime(scan, ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert version(workspace, own_rooms).copied == ["val000/0.ply"]
+    assert version(workspace).copied == ["val000/0.ply"]
     assert workspace.data_hash() != first
     scan.write_bytes(content)
-    version(workspace, own_rooms)
+    version(workspace)
     assert workspace.data_hash() == first
 
 
 def test_a_scene_that_is_unlisted_leaves_the_copy(workspace, own_rooms):
     with editing_index(own_rooms) as index:
         del index["scenes"]["val000"]
-    assert version(workspace, own_rooms).removed == ["val000/0.ply", "val000/1.ply"]
+    assert version(workspace).removed == ["val000/0.ply", "val000/1.ply"]
     assert not list(workspace.data.glob("val000/*"))
 
 
@@ -63,7 +62,7 @@ def test_a_scene_that_is_unlisted_leaves_the_copy(workspace, own_rooms):
 def test_work_done_in_the_copy_is_never_lost(name, workspace, own_rooms):
     (workspace.data / name).write_text("mine")
     with pytest.raises(InputError, match="by hand"):
-        version(workspace, own_rooms)
+        version(workspace)
     assert (workspace.data / name).read_text() == "mine"
 
 
@@ -78,4 +77,4 @@ def test_a_scan_outside_the_dataset_is_not_copied_outside_the_workspace(workspac
     with editing_index(own_rooms) as index:
         index["scenes"]["val000"]["scans"][0] = "../params.yaml"
     with pytest.raises(InputError, match="outside"):
-        version(workspace, own_rooms)
+        version(workspace)

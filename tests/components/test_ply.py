@@ -3,7 +3,7 @@ import pytest
 from numpy.lib import recfunctions
 from plyfile import PlyData, PlyElement
 
-from perdure.components.scans.ply import read_ply
+from perdure.components.scans.formats import read_scan
 from perdure.components.scans.ply_file import load_ply, write_ply
 from perdure.core.errors import InputError
 from tests.helpers import save_vertices, xyz
@@ -41,7 +41,7 @@ SAVED = {
 
 
 def assert_holds(path, rows):
-    scan = read_ply(path)
+    scan = read_scan(path)
     np.testing.assert_allclose(scan.points, xyz(rows))
     np.testing.assert_allclose(scan.colors * 255, np.stack([rows[n] for n in RGB], 1), atol=1e-3)
     np.testing.assert_array_equal([scan.instances, scan.labels], [rows["instance"], rows["label"]])
@@ -77,7 +77,7 @@ def test_polygons_become_triangles(text, tmp_path):
     faces = np.array([([0, 1, 2],), ([3, 4, 5, 6],), ([7, 8],)], [("vertex_indices", "O")])
     elements = [PlyElement.describe(table(), "vertex"), PlyElement.describe(faces, "face")]
     PlyData(elements, text=text).write(tmp_path / "a.ply")
-    assert read_ply(tmp_path / "a.ply").faces.tolist() == [[0, 1, 2], [3, 4, 5], [3, 5, 6]]
+    assert read_scan(tmp_path / "a.ply").faces.tolist() == [[0, 1, 2], [3, 4, 5], [3, 5, 6]]
 
 
 @pytest.mark.parametrize("options", [{}, {"text": True}, {"byte_order": ">"}], ids=str)
@@ -87,7 +87,9 @@ def test_faces_survive_being_written_back(corners, options, tmp_path):
     faces = np.array([(row, 7) for row in rows], [("vertex_indices", "O"), ("flag", "u1")])
     elements = [PlyElement.describe(faces, "face"), PlyElement.describe(table(), "vertex")]
     PlyData(elements, comments=["kept"], **options).write(tmp_path / "a.ply")
-    write_ply(tmp_path / "b.ply", {"x": table()["x"]}, beside=load_ply(tmp_path / "a.ply"))
+    ply = load_ply(tmp_path / "a.ply")
+    ply.text, ply.byte_order = False, "<"
+    write_ply(tmp_path / "b.ply", ply)
     written = PlyData.read(tmp_path / "b.ply")
     np.testing.assert_array_equal(np.stack(written["face"]["vertex_indices"]), rows)
     assert (set(written["face"]["flag"]), written.comments) == ({7}, ["kept"])
@@ -101,7 +103,7 @@ def test_any_truncation_is_refused_by_name(text, tmp_path):
     for length in np.random.default_rng(0).integers(len(whole) - 5, size=40):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=r"a\.ply"):
-            read_ply(path)
+            read_scan(path)
 
 
 @pytest.mark.parametrize(
@@ -118,15 +120,15 @@ def test_faults_are_named(edit, message, tmp_path):
     save_vertices(path, table())
     path.write_bytes(edit(path.read_bytes()))
     with pytest.raises(InputError, match=message):
-        read_ply(path)
+        read_scan(path)
 
 
 def test_files_from_real_tools(shared):
     for path in (shared / "data" / "ply").glob("*.ply"):
         if "empty" in path.name:
             with pytest.raises(InputError, match="no vertices"):
-                read_ply(path)
+                read_scan(path)
         else:
-            scan = read_ply(path)
+            scan = read_scan(path)
             np.testing.assert_array_equal(scan.points, xyz(PlyData.read(path)["vertex"].data))
             assert (scan.colors is not None) == any(w in path.name for w in ("colour", "office"))

@@ -4,10 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from perdure.components.datasets.cache import PreparedScans
+from perdure.components.datasets.layouts import open_scans
 from perdure.components.rooms.shapes import box
-from perdure.components.scans.cache import PreparedScans
-from perdure.components.scans.dataset import ScanDataset
-from perdure.components.scans.ply import read_ply
+from perdure.components.scans.formats import read_scan
 from perdure.components.scans.prepare import PrepareConfig, prepare_scan
 from perdure.components.task import task_named
 from perdure.core.records import Scan
@@ -24,20 +24,20 @@ def ceiling(scan, prepared):
 
 
 def test_superpoints_follow_objects(rooms):
-    scan = read_ply(rooms / "val000" / "0.ply")
+    scan = read_scan(rooms / "val000" / "0.ply")
     prepared = prepare_scan(scan, CONFIG)
     assert len(prepared.cloud.owners) < len(scan.points) / 20
     assert ceiling(scan, prepared) > 0.9
 
 
 def test_superpoints_follow_real_objects(shared):
-    scan = read_ply(shared / "data" / "tabletop" / "learn21" / "1.ply")
+    scan = read_scan(shared / "data" / "tabletop" / "learn21" / "1.ply")
     config = task_named("segmentation").preset("tabletop").prepare
     assert ceiling(scan, prepare_scan(scan, config)) > 0.93
 
 
 def test_labels_order_far_coordinates_and_nan_change_nothing(rooms):
-    scan = read_ply(rooms / "val000" / "0.ply")
+    scan = read_scan(rooms / "val000" / "0.ply")
     # Multiples of 2**-12 stay exact when shifted by millions, and when summed in any order.
     scan = replace(scan, points=np.round(scan.points * 4096) / 4096)
     order = np.random.default_rng(0).permutation(len(scan.points))
@@ -79,9 +79,9 @@ def test_a_bare_clouds_normals_fit_its_surface():
 @pytest.fixture
 def computed(own_rooms, tmp_path):
     def load(*scans, config=CONFIG):
-        cache = PreparedScans(ScanDataset.open(own_rooms), config, tmp_path / "cache")
+        cache = PreparedScans(open_scans(own_rooms), config, tmp_path / "cache")
         for scan in scans:
-            assert len(cache.load(scan).superpoints) == len(read_ply(own_rooms / scan).points)
+            assert len(cache.load(scan).superpoints) == len(read_scan(own_rooms / scan).points)
         return cache.computed
 
     return load

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from perdure.components.datasets.layouts import open_scans
+from perdure.components.datasets.truth import infer_moved, truth_of
 from perdure.components.rooms.generate import RoomsConfig, generate_rooms
 from perdure.components.rooms.layout import Room
-from perdure.components.scans.dataset import ScanDataset
-from perdure.components.scans.truth import infer_moved, read_truth
 from perdure.core.records import Prediction
 from perdure.metrics import t_map
 
@@ -13,7 +13,7 @@ from perdure.metrics import t_map
 def many(tmp_path_factory):
     folder = tmp_path_factory.mktemp("many")
     generate_rooms(folder, RoomsConfig(train=0, val=50, spacing=0.06, seed=5))
-    return ScanDataset.open(folder)
+    return open_scans(folder)
 
 
 def test_a_seed_fixes_each_room_whatever_the_count(tmp_path):
@@ -25,7 +25,7 @@ def test_a_seed_fixes_each_room_whatever_the_count(tmp_path):
 
 
 def test_every_class_and_change_type_occurs(many):
-    truths = [read_truth(many, name) for name in many.scenes]
+    truths = [truth_of(many, e, [*map(many.read, e.scans)]) for e in many.episodes("val")]
     nothing = [
         Prediction(np.zeros((0, len(t.labels)), bool), np.zeros(0), np.zeros(0)) for t in truths
     ]
@@ -48,10 +48,10 @@ def test_colour_id_and_order_do_not_tell_the_class(many):
     from scipy.stats import kruskal
 
     clues, labels = [], []
-    for scene in many.scenes.values():
+    for scene in many.episodes("val"):
         scan = many.read(scene.scans[0])
         ids = np.unique(scan.instances)[1:]
-        copies = [twin for group in scene.ambiguous for twin in group[1:]]
+        copies = [twin for group in many.changes(scene).ambiguous for twin in group[1:]]
         for rank, instance in enumerate(ids):
             rows = np.flatnonzero(scan.instances == instance)
             if instance not in copies:
@@ -64,10 +64,13 @@ def test_colour_id_and_order_do_not_tell_the_class(many):
 
 def test_inferred_motion_agrees_with_true_motion(many):
     agreements = {True: [], False: []}
-    for scene in many.scenes.values():
+    for scene in many.episodes("val"):
         scans = [many.read(path) for path in scene.scans]
         inferred = infer_moved([s.points for s in scans], [s.instances for s in scans])
-        for instance in set(scans[0].instances) & set(scans[1].instances) - {0, *scene.deformed[0]}:
-            moved = instance in scene.moved[0]
+        for instance in set(scans[0].instances) & set(scans[1].instances) - {
+            0,
+            *many.changes(scene).deformed,
+        }:
+            moved = instance in many.changes(scene).moved
             agreements[moved].append((instance in inferred) == moved)
     assert min(np.mean(values) for values in agreements.values()) > 0.9

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from perdure.components.bundle import Bundle, Card
-from perdure.components.scans.cache import PreparedScans
-from perdure.components.scans.dataset import ScanDataset
+from perdure.components.datasets.cache import PreparedScans
+from perdure.components.datasets.layouts import open_scans
 from perdure.components.segmentation.augment import AugmentConfig, augment
 from perdure.components.segmentation.batches import Batches
 from perdure.components.segmentation.segmenter import class_keys
@@ -29,13 +29,13 @@ def cache(tmp_path_factory):
 
 def batches_of(folder, cache, *overrides):
     settings = settings_with(*overrides)
-    return Batches(PreparedScans(ScanDataset.open(folder), settings.prepare, cache), settings)
+    return Batches(PreparedScans(open_scans(folder), settings.prepare, cache), settings)
 
 
 def trained(folder, cache, *overrides, reports=None):
     settings = settings_with(*overrides)
     torch.manual_seed(0)
-    training = TASK.training(ScanDataset.open(folder), settings, cache, None)
+    training = TASK.training(open_scans(folder), settings, cache, None)
     reports = [] if reports is None else reports
     fit(
         training.model,
@@ -110,7 +110,7 @@ def test_divergence_is_an_error(rooms, cache):
 
 @pytest.fixture
 def bundle(rooms, cache, tmp_path):
-    classes = tuple(ScanDataset.open(rooms).classes.items())
+    classes = tuple(open_scans(rooms).classes.items())
     settings = settings_with().model_dump(mode="json")
     card = Card(run_id="r", data_hash="d", code={}, classes=classes, settings=settings)
     Bundle.write(tmp_path / "model", card, trained(rooms, cache), [])
@@ -120,15 +120,13 @@ def bundle(rooms, cache, tmp_path):
 def test_a_warm_start_follows_classes_by_name(bundle, own_rooms, cache):
     with editing_index(own_rooms) as index:
         index["classes"] = {1: "plant", 2: "piano", 3: "chair", 20: "rug"}
-    model = TASK.training(ScanDataset.open(own_rooms), settings_with(), cache, bundle).model
+    model = TASK.training(open_scans(own_rooms), settings_with(), cache, bundle).model
     old, new = bundle.weights(), model.state_dict()
     assert torch.equal(new["backbone.stem.conv.weight"], old["backbone.stem.conv.weight"])
     for head in ("classes.weight", "anchor.classes.weight"):
         assert torch.equal(new[head][[0, 2, 4]], old[head][[7, 0, 9]])
     with pytest.raises(InputError, match="do not fit"):
-        TASK.training(
-            ScanDataset.open(own_rooms), settings_with("model.decoder.width=32"), cache, bundle
-        )
+        TASK.training(open_scans(own_rooms), settings_with("model.decoder.width=32"), cache, bundle)
 
 
 def test_classes_are_matched_by_name_then_by_key():

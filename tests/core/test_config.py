@@ -26,6 +26,9 @@ def test_overrides_are_typed():
         ("train.steps=0", "train.steps: Input should be greater than 0"),
         ("gate.floor=.nan", "finite"),
         ("gate.floor=[", "not valid YAML"),
+        ("model.st_serialization=true", "needs a ptv3"),
+        ("model.backbone={name: ptv3, frozen: true}", "would stay random"),
+        ("model={method: semantic, st_masking: true}", "no stages to share"),
         ("model.anchored=true", "anchored needs geometry"),
         ("model.decoder.levels=[9,3,2,1]", "decoder.levels must be below"),
     ],
@@ -35,7 +38,9 @@ def test_bad_overrides_name_the_key(assignment, message):
         override(SegmentationSettings(), [assignment])
 
 
-@pytest.mark.parametrize("preset", ["paper", "small", "tabletop"])
+@pytest.mark.parametrize(
+    "preset", ["paper", "sonata", "concerto", "small", "small-ptv3", "tabletop"]
+)
 def test_presets_survive_params_yaml(preset, tmp_path):
     settings = task_named("segmentation").preset(preset)
     path = tmp_path / "params.yaml"
@@ -43,8 +48,9 @@ def test_presets_survive_params_yaml(preset, tmp_path):
     assert parse(SegmentationSettings, read_yaml(path), path) == settings
 
 
-def test_the_papers_preset_has_no_departures():
-    settings = task_named("segmentation").preset("paper")
+@pytest.mark.parametrize("preset", ["paper", "sonata", "concerto"])
+def test_the_papers_presets_have_no_departures(preset):
+    settings = task_named("segmentation").preset(preset)
     model, augment = settings.model, settings.augment
     assert not any([model.geometry, model.anchored, model.linked])
     assert not any([augment.relight, augment.recolor, augment.drop_color, augment.drop_background])

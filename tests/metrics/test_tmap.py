@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from perdure.components.scans.dataset import ScanDataset
+from perdure.components.datasets.layouts import open_scans
 from perdure.components.segmentation.scoring import score_predictions
 from perdure.core.errors import InputError
 from perdure.metrics import (
@@ -35,7 +35,7 @@ def score(stages, masks, scores=None, **truth):
 @pytest.mark.parametrize("case", ["one-scan", "two-scans", "three-scans"])
 def test_matches_the_reference_cases(shared, case):
     folder = shared / "cases" / "t-map" / case
-    scores = score_predictions(folder / "predictions", ScanDataset.open(folder), "val")
+    scores = score_predictions(folder / "predictions", open_scans(folder), "val")
     report = summarize(scores)
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
         assert report[name] == pytest.approx(expected, abs=1e-6)
@@ -117,6 +117,11 @@ def test_change_types_follow_their_priority():
     assert report["t_mrec"] == (1 + 0 + 0.5 + 1) / 4
 
 
+def test_listed_additions_and_removals_overrule_visibility():
+    report = score([[1, 2], [2, 3]], [], added=[], removed=[2])
+    assert [report["by_change"][k]["objects"] for k in ("removed", "added", "static")] == [1, 0, 2]
+
+
 def test_what_does_not_apply_is_none_and_no_predictions_score_zero():
     assert score([[0, 0]], [[1, 0]])["t_map"] is None
     report = score([[1]], [])
@@ -167,7 +172,7 @@ def test_metrics_and_models_import_without_the_platform():
     code = (
         "import sys, perdure.metrics\n"
         "assert 'torch' not in sys.modules\n"
-        "import perdure.models.rescene4d.inference, perdure.models.rescene4d.losses\n"
+        "import perdure.models.methods\n"
         "assert not {'mlflow', 'prefect', 'ray', 'dvc'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

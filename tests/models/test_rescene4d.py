@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from perdure.components.task import task_named
 from perdure.core.config import override
 from perdure.core.records import NO_CLASS, Cloud, Sample
+from perdure.models.methods import METHODS
 from perdure.models.rescene4d.batch import collate, count_voxels
 from perdure.models.rescene4d.config import LossConfig, ReScene4DConfig
 from perdure.models.rescene4d.decoder import visible_voxels
-from perdure.models.rescene4d.inference import rank_objects, segment
-from perdure.models.rescene4d.linking import find_segments, link_segments
-from perdure.models.rescene4d.losses import contrastive_loss, hungarian, losses, mask_costs
+from perdure.models.rescene4d.losses import contrastive_loss, hungarian, mask_costs
 from perdure.models.rescene4d.network import ReScene4D
+from perdure.models.rescene4d.views import rank_objects
 from tests.helpers import TINY
 
 LINKED = override(task_named("segmentation").preset("small"), TINY).model
@@ -44,6 +44,10 @@ def sample(seed=0):
     return Sample([first, blobs(rng, [(0, 0, 0), (0, 2, 0), (2, 0, 0)])], {1: 0, 2: 0, 3: 1})
 
 
+def losses(model, batch):
+    return METHODS[model.config.method](model).losses(batch)
+
+
 def build(config):
     torch.manual_seed(0)
     return ReScene4D(config, 2)
@@ -66,7 +70,7 @@ def test_it_learns_to_follow_objects_that_swap_places(config):
         sum(losses(model, collate([sample(step)], config)).values()).backward()
         optimizer.step()
     unseen = sample(1000)
-    objects = segment(model.eval(), unseen).objects
+    objects = METHODS["rescene4d"](model.eval()).segment(unseen.clouds).objects
     owners = np.concatenate([cloud.owners for cloud in unseen.clouds])
     found = {(tuple(m), label) for m, label in zip(objects.masks[:3], objects.labels, strict=False)}
     assert found == {(tuple(owners == i), label) for i, label in unseen.classes.items()}
@@ -77,7 +81,9 @@ def test_no_backbone_feature_of_one_stage_depends_on_another():
     first, second = original.clouds
     altered = replace(original, clouds=[first, replace(second, colors=1 - second.colors)])
     batches = [collate([s], PUBLISHED) for s in (original, altered)]
-    before, after = (model.backbone(batch.features, batch.grid) for batch in batches)
+    before, after = (
+        model.backbone(batch.features, batch.grid, batch.sequences) for batch in batches
+    )
     grid = batches[0].grid
     for old, new in zip(before, after, strict=True):
         assert torch.equal(old[grid.items == 0], new[grid.items == 0])
@@ -181,15 +187,3 @@ def test_ranking_scores_class_probability_times_mask_confidence():
     objects = rank_objects(classes, masks, np.array([3.0, 1, 5]), 2)
     assert objects.masks.tolist() == [[True, True, False]]
     assert objects.scores == pytest.approx([0.6 * 0.85])
-
-
-def test_linking_pairs_lookalikes_one_to_one_and_leaves_a_newcomer_alone():
-    stages, unsure = np.array([0, 0, 1, 1, 1]), 0.5
-    masks = np.where(stages[:, None] == stages, np.eye(5) * 0.98 + 0.01, unsure)
-    segments = find_segments(np.ones((5, 1)), masks, np.arange(5), np.ones(5), stages)
-    place = segments.parts.argmax(1)
-    pairing = np.full((5, 5), -6.0)
-    pairing[:2, 2:4] = [[5, 4], [4.5, 1]]
-    pairing = np.maximum(pairing, pairing.T)[np.ix_(place, place)]
-    objects = link_segments(segments, pairing, 2)
-    assert sorted(np.flatnonzero(mask).tolist() for mask in objects.masks) == [[0, 3], [1, 2], [4]]

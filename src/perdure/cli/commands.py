@@ -18,6 +18,7 @@ from perdure.components.workspace import Workspace
 from perdure.core.config import override
 from perdure.core.errors import InputError
 from perdure.core.files import require_empty
+from perdure.core.progress import say
 from perdure.metrics import summarize
 
 
@@ -48,7 +49,7 @@ def _generate(arguments: Namespace) -> Result:
 
 def _init(arguments: Namespace) -> Result:
     workspace, preset = creation.init_workspace(
-        arguments.folder, arguments.data, arguments.preset, arguments.overrides
+        arguments.folder, arguments.data, arguments.preset, arguments.overrides, arguments.extra
     )
     return Result(
         {"workspace": str(workspace.root), "preset": preset, "data_hash": workspace.data_hash()},
@@ -62,7 +63,7 @@ def _check(arguments: Namespace) -> Result:
     if path is None:
         workspace = Workspace.current()
         settings = workspace.settings()[1]
-        path, waive = workspace.source(settings), [*waive, *settings.check.waive]
+        path, waive = workspace.locate(settings.data.source), [*waive, *settings.check.waive]
     try:
         task, dataset = open_dataset(path)
     except InputError as error:
@@ -71,10 +72,11 @@ def _check(arguments: Namespace) -> Result:
     folder = arguments.report or Path(tempfile.mkdtemp(prefix="perdure-check-"))
     report = validation.validate(inspection, waive, folder)
     totals = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in inspection.totals.items())
+    totals = "\n".join([f"{totals}.", *validation.remarks(report)])
     if report["ok"]:
-        return Result(report, f"{totals}.\nThe data passed its checks. Report: {report['report']}")
+        return Result(report, f"{totals}\nThe data passed its checks. Report: {report['report']}")
     failure = validation.failure(report)
-    return Result(report, f"{totals}.", failure.exit_status, str(failure))
+    return Result(report, totals, failure.exit_status, str(failure))
 
 
 def _retrain(arguments: Namespace) -> Result:
@@ -116,23 +118,31 @@ def _retrain_in(workspace: Workspace, overrides: Sequence[str]) -> Result:
 
 def _evaluate(arguments: Namespace) -> Result:
     task, dataset = open_dataset(arguments.dataset)
+    for note in dataset.notes:
+        say(note)
     if arguments.predictions is not None:
-        scores = task.score_predictions(arguments.predictions, dataset, arguments.split)
+        scores = task.score_predictions(
+            arguments.predictions, dataset, arguments.split, arguments.stages
+        )
     else:
         workspace = Workspace.find()
         bundle = find_model(arguments.model, workspace)
         cache = None if workspace is None else workspace.cache
-        scores = task.score_model(bundle, dataset, arguments.split, cache)
+        scores = task.score_model(bundle, dataset, arguments.split, cache, arguments.stages)
     report = summarize(scores)
     return Result(report, text.metrics(report, task.headline))
 
 
 def _predict(arguments: Namespace) -> Result:
     bundle = find_model(arguments.model, Workspace.find())
-    given = {name: getattr(arguments, name) for name in ("units", "up", "min_score", "waive")}
+    given = {
+        name: getattr(arguments, name)
+        for name in ("units", "up", "align", "append", "format", "waive")
+    }
     options = {name: value for name, value in given.items() if value is not None}
     result = bundle.task.predict(bundle, arguments.inputs, arguments.out, options)
     found = f"{text.objects(result['objects'])}\n" if "objects" in result else ""
+    found += f"\n{text.changes(result['changes'])}\n\n" if result.get("changes") else ""
     return Result(result, f"{found}Wrote {len(result['files'])} files in {arguments.out}.")
 
 

@@ -53,6 +53,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     init = command("init", "Make a workspace")
     init.add_argument("folder", type=Path, metavar="DIR")
     init.add_argument("--data", type=Path, required=True, metavar="DATASET")
+    init.add_argument("--extra", type=Path, metavar="DATASET", help="mixed into training")
     init.add_argument("--preset", metavar="NAME", help="default: a CPU preset that fits the data")
     overrides(init, "settings to write into params.yaml")
 
@@ -73,16 +74,25 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     scored.add_argument("--predictions", type=Path, metavar="PATH", help="a <scene>.npz a scene")
     scored.add_argument("--model", help=_MODEL)
     evaluate.add_argument("--split", default="val", help="default: val")
+    evaluate.add_argument(
+        "--stages", type=int, choices=range(1, 25), metavar="N", help="scans in a sequence"
+    )
 
     predict = command("predict", "Segment scans, keeping each object's identity through them")
     predict.add_argument(
-        "inputs", type=Path, nargs="+", metavar="SCAN", help="PLY files in time order, or a dataset"
+        "inputs",
+        type=Path,
+        nargs="+",
+        metavar="SCAN",
+        help="PLY, OBJ, GLB, PCD, LAS or LAZ in time order, or a dataset",
     )
     predict.add_argument("--model", required=True, help=_MODEL)
     predict.add_argument("--out", type=Path, required=True, metavar="DIR")
     predict.add_argument("--units", choices=["m", "cm", "mm"], type=str.lower, help="default: m")
     predict.add_argument("--up", choices=["x", "y", "z"], type=str.lower, help="default: z")
-    predict.add_argument("--min-score", type=float, metavar="S", help="for scans; default: 0.1")
+    predict.add_argument("--align", action="store_true", help="register the scans to the first")
+    predict.add_argument("--append", action="store_true", help="add the scans to the result in DIR")
+    predict.add_argument("--format", choices=["npz", "scannet"], help="for a dataset; default: npz")
     waive(predict)
 
     command("models", "List the registered versions")

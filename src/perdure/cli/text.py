@@ -1,6 +1,8 @@
 """Results as text for people."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 
@@ -56,3 +58,28 @@ def objects(found: Sequence[Mapping[str, Any]]) -> str:
     return (
         table([["instance", "class", "score", "seen in"], *rows]) if rows else "No objects found."
     )
+
+
+def changes(found: Sequence[Mapping[str, Any]]) -> str:
+    """For each pair of scans, a count of each status and a line for all that is not static."""
+    blocks = []
+    for (before, after), group in groupby(
+        found, lambda change: (change["before"], change["after"])
+    ):
+        own = list(group)
+        counts = Counter(change["status"].replace("_", " ") for change in own)
+        summary = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+        rows = [
+            ["", c["instance"], c["class"], _happened(c)] for c in own if c["status"] != "static"
+        ]
+        blocks += [_cell(f"From {before} to {after}: {summary}."), *([table(rows)] if rows else [])]
+    return "\n".join(blocks)
+
+
+def _happened(change: Mapping[str, Any]) -> str:
+    if change["status"] == "moved":
+        return f"moved by {change['distance']:.3g} and turned by {change['degrees']:.0f} degrees"
+    if change["status"] == "not_observed":
+        scan = change["after" if change["seen_before"] else "before"]
+        return f"its place was not observed in {scan}"
+    return "came back" if change["returned"] else str(change["status"])

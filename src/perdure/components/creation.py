@@ -1,16 +1,18 @@
 """Making workspaces and generated datasets."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from perdure.components.settings import DataConfig
-from perdure.components.task import AnyTask, open_dataset
+from perdure.components.task import AnyTask, Dataset, open_dataset
 from perdure.components.versioning import open_pipeline
 from perdure.components.workspace import Workspace
 from perdure.core.config import override
 from perdure.core.errors import InputError
 from perdure.core.files import require_empty
+from perdure.core.progress import say
 
 # Everything that a workspace writes to, apart from the ignore files, to which it only adds.
 _OWNED = (
@@ -25,7 +27,11 @@ def generate(task: AnyTask, folder: Path, overrides: Sequence[str]) -> None:
 
 
 def init_workspace(
-    folder: Path, data: Path, preset: str | None, overrides: Sequence[str] = ()
+    folder: Path,
+    data: Path,
+    preset: str | None,
+    overrides: Sequence[str] = (),
+    extra: Path | None = None,
 ) -> tuple[Workspace, str]:
     """A new workspace with the first version of its data, and the preset that it took."""
     task, dataset = open_dataset(data.absolute())
@@ -35,10 +41,19 @@ def init_workspace(
     for name in _OWNED:
         if os.path.lexists(root / name) and not (name == "data" and source == root / "data"):
             raise InputError(f"{folder / name} is already there. Choose another folder.")
+
+    def located(opened: Dataset) -> str:
+        path = opened.root.resolve()
+        return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+    for note in dataset.notes:
+        say(note)
     preset = preset or task.default_preset(dataset)
-    location = source.relative_to(root) if source.is_relative_to(root) else source
-    settings = task.preset(preset).model_copy(update={"data": DataConfig(source=str(location))})
-    workspace = Workspace.create(root, override(settings, overrides))
+    settings = task.preset(preset).model_copy(update={"data": DataConfig(source=located(dataset))})
+    if extra is not None:
+        overrides = [f"data.extra={json.dumps(located(open_dataset(extra)[1]))}", *overrides]
+    settings = override(settings, overrides)
+    workspace = Workspace.create(root, settings)
     with open_pipeline(workspace) as pipeline:
-        pipeline.version(dataset)
+        pipeline.version(settings)
     return workspace, preset

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.components.task import Dataset
+from perdure.components.settings import EXTRA, Settings
+from perdure.components.task import open_dataset
 from perdure.components.workspace import Workspace
 from perdure.core.errors import InputError, PerdureError
 from perdure.core.files import file_digest, read_json, replacing, write_json
@@ -39,39 +40,54 @@ def _stamp(path: Path) -> _Stamp:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
+def _source_files(workspace: Workspace, settings: Settings) -> dict[str, Path] | None:
+    """Where each file of `data` comes from, or None if `data` is itself the source."""
+    sources = {"": settings.data.source, EXTRA: settings.data.extra}
+    datasets = {to: open_dataset(workspace.locate(path))[1] for to, path in sources.items() if path}
+    in_place = {d.root.resolve() == (workspace.data / to).resolve() for to, d in datasets.items()}
+    if in_place == {True}:
+        return None
+    if True in in_place:
+        raise InputError(
+            f"Either keep both datasets outside {workspace.data}, or set data.source to `data` "
+            f"and data.extra to `data/{EXTRA}`."
+        )
+    files = {}
+    for folder, dataset in datasets.items():
+        for name in dataset.files():
+            inside = Path(os.path.normpath(name))
+            if inside.is_absolute() or ".." in inside.parts:
+                raise InputError(
+                    f"{name} lies outside {dataset.root}, so it cannot be versioned with the "
+                    "dataset. Move it or link to it in there, and list it by a relative path."
+                )
+            # A missing file is left for validation, which names its scene.
+            if (dataset.root / inside).is_file():
+                files[(folder / inside).as_posix()] = dataset.root / inside
+    return files
+
+
 class Mirror:
-    def __init__(self, workspace: Workspace, dataset: Dataset) -> None:
-        self._source, self._copy = dataset.root, workspace.data
+    def __init__(self, workspace: Workspace, settings: Settings) -> None:
+        files = _source_files(workspace, settings)
+        self._is_source, self._files = files is None, files or {}
+        self._source, self._copy = workspace.locate(settings.data.source), workspace.data
         self._record = workspace.internal / "mirror.json"
         self._equal: dict[str, list[_Stamp]] = {}
         """The stamps that the source and the copy of each file had when last found equal."""
         if self._record.exists():
             self._equal = read_json(self._record)
-        self._names = []
-        for name in dataset.files():
-            if os.path.normpath(self._copy / name).startswith(f"{self._copy}{os.sep}"):
-                self._names.append(Path(os.path.normpath(name)).as_posix())
-            else:
-                raise InputError(
-                    f"{name} lies outside {self._source}, so it cannot be versioned with the "
-                    "dataset. Move it or link to it in there, and list it by a relative path."
-                )
 
     def changes(self) -> Changes:
-        if self._copy.resolve() == self._source.resolve():
+        if self._is_source:
             return Changes([], [])
-        held = {
-            path.relative_to(self._copy).as_posix()
-            for path in self._copy.rglob("*")
-            if path.is_file()
-        }
-        # A missing file is left for validation, which names its scene.
-        wanted = [name for name in self._names if (self._source / name).is_file()]
-        copied = [name for name in wanted if name not in held or not self._is_equal(name)]
-        return Changes(copied, sorted(held.difference(wanted)))
+        files = (path for path in self._copy.rglob("*") if path.is_file())
+        held = {path.relative_to(self._copy).as_posix() for path in files}
+        copied = [name for name in self._files if name not in held or not self._is_equal(name)]
+        return Changes(copied, sorted(held.difference(self._files)))
 
     def _is_equal(self, name: str) -> bool:
-        pair = self._source / name, self._copy / name
+        pair = self._files[name], self._copy / name
         stamps = [_stamp(path) for path in pair]
         if self._equal.get(name) != stamps:
             if stamps[0][0] != stamps[1][0] or file_digest(pair[0]) != file_digest(pair[1]):
@@ -96,12 +112,12 @@ class Mirror:
                 (self._copy / name).unlink()
                 self._equal.pop(name, None)
             for name in progress_bar("Copying data", len(changes.copied), changes.copied):
-                stamp = _stamp(self._source / name)
+                stamp = _stamp(self._files[name])
                 with replacing(self._copy / name) as scratch:
-                    shutil.copyfile(self._source / name, scratch)
-                    if _stamp(self._source / name) != stamp:
+                    shutil.copyfile(self._files[name], scratch)
+                    if _stamp(self._files[name]) != stamp:
                         raise PerdureError(
-                            f"{self._source / name} is still being written. Run again later."
+                            f"{self._files[name]} is still being written. Run again later."
                         )
                 self._equal[name] = [stamp, _stamp(self._copy / name)]
         finally:

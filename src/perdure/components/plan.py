@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from perdure.components.mirror import Mirror
-from perdure.components.task import open_dataset
 from perdure.components.versioning import CONFIGURE, open_pipeline
 from perdure.components.workspace import Workspace
 
@@ -12,7 +11,7 @@ def plan(workspace: Workspace, overrides: Sequence[str]) -> dict[str, list[str]]
     """Each step with its reasons to run. A step without any is up to date."""
     task, settings = workspace.settings(overrides)
     resolved = workspace.resolved(overrides)
-    changes = Mirror(workspace, open_dataset(workspace.source(settings))[1]).changes()
+    changes = Mirror(workspace, settings).changes()
     with open_pipeline(workspace) as pipeline:
         steps = {"version": [f"in the source, {changes}"] if changes else []}
         if not changes and pipeline.data_changed():

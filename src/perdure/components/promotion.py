@@ -85,7 +85,7 @@ class Promotion:
         if (document := version.run.read_json(name)) is not None:
             return self._task.read_scores(document)
         say(f"Scoring version {version.number} on the current validation data.")
-        dataset = self._task.open(self._workspace.data)
+        dataset = self._workspace.dataset(self._task, self._settings)
         scores = self._task.score_model(version.bundle(), dataset, "val", self._workspace.cache)
         version.run.log_json(name, scores.to_json())
         return scores

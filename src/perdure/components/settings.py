@@ -7,11 +7,15 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from perdure.core.config import Config
 
 WORKSPACE_FORMAT = 1
+EXTRA = "extra"
+"""The folder of a workspace's `data` that holds `data.extra`."""
 
 
 class DataConfig(Config):
     source: str = "data"
     """The dataset, from the workspace's folder. Unless it is `data`, it is copied there."""
+    extra: str | None = None
+    """A second dataset, whose training split is mixed into training."""
 
 
 class CheckConfig(Config):

@@ -38,8 +38,10 @@ def _stop_with(pid: int) -> None:
 
 def _validate(workspace: Workspace) -> None:
     task, settings = workspace.configured()
-    inspection = task.inspect(task.open(workspace.data), for_training=True)
+    inspection = task.inspect(workspace.dataset(task, settings), for_training=True)
     report = validation.validate(inspection, settings.check.waive, workspace.reports / "validation")
+    for remark in validation.remarks(report):
+        say(remark)
     if not report["ok"]:
         raise validation.failure(report)
     say(f"The data passed its checks. Report: {report.pop('report')}")
@@ -48,7 +50,7 @@ def _validate(workspace: Workspace) -> None:
 
 def _prepare(workspace: Workspace) -> None:
     task, settings = workspace.configured()
-    manifests = task.prepare(task.open(workspace.data), settings, workspace.cache)
+    manifests = task.prepare(workspace.dataset(task, settings), settings, workspace.cache)
     for split, manifest in manifests.items():
         write_json(workspace.artifacts / f"{split}.json", vars(manifest), indent=None)
 
@@ -60,7 +62,7 @@ def _train(workspace: Workspace) -> None:
     from perdure.components.training import fit
 
     task, settings = workspace.configured()
-    dataset = task.open(workspace.data)
+    dataset = workspace.dataset(task, settings)
     trained_on = read_json(workspace.artifacts / "train.json")["fingerprints"]
     start = None
     ancestors: tuple[str, ...] = ()
@@ -90,7 +92,7 @@ def _train(workspace: Workspace) -> None:
 def _evaluate(workspace: Workspace) -> None:
     task, settings = workspace.configured()
     bundle = Bundle.open(workspace.artifacts / "model")
-    scores = task.score_model(bundle, task.open(workspace.data), "val", workspace.cache)
+    scores = task.score_model(bundle, workspace.dataset(task, settings), "val", workspace.cache)
     write_json(workspace.artifacts / "scores.json", scores.to_json(), indent=None)
     report = summarize(scores, **settings.evaluate.model_dump())
     write_json(workspace.artifacts / "metrics.json", report)

@@ -32,6 +32,10 @@ class Dataset(Protocol):
     @property
     def classes(self) -> Mapping[int, str]: ...
 
+    @property
+    def notes(self) -> Sequence[str]:
+        """What was missing or left out."""
+
     def files(self) -> list[str]:
         """Every file that belongs to the dataset, from `root`. These are what DVC versions."""
 
@@ -90,6 +94,10 @@ class Task(ABC, Generic[_Settings, _Dataset]):
     def open(self, path: Path) -> _Dataset: ...
 
     @abstractmethod
+    def mix(self, dataset: _Dataset, extra: _Dataset) -> _Dataset:
+        """`dataset`, with the training split of `extra`, which lies in its folder `extra`."""
+
+    @abstractmethod
     def default_preset(self, dataset: _Dataset) -> str: ...
 
     @abstractmethod
@@ -115,11 +123,19 @@ class Task(ABC, Generic[_Settings, _Dataset]):
 
     @abstractmethod
     def score_model(
-        self, bundle: Bundle, dataset: _Dataset, split: str, cache: Path | None
-    ) -> Scores: ...
+        self,
+        bundle: Bundle,
+        dataset: _Dataset,
+        split: str,
+        cache: Path | None,
+        stages: int | None = None,
+    ) -> Scores:
+        """`stages` is the length of the sequences to score, in place of the dataset's own."""
 
     @abstractmethod
-    def score_predictions(self, predictions: Path, dataset: _Dataset, split: str) -> Scores: ...
+    def score_predictions(
+        self, predictions: Path, dataset: _Dataset, split: str, stages: int | None = None
+    ) -> Scores: ...
 
     @abstractmethod
     def read_scores(self, document: dict[str, Any]) -> Scores:

@@ -39,7 +39,8 @@ class Rule:
 class Suite:
     name: str
     rows: Sequence[Row]
-    """`scene` names a row's scene. Keys that start with `_` are for `Rule.explain` alone."""
+    """`scene` names a row's scene, and `_excused` the rules that it may fail. Other keys that
+    start with `_` are for `Rule.explain` alone."""
     rules: Sequence[Rule]
 
 
@@ -47,6 +48,7 @@ class Suite:
 class Inspection:
     suites: Sequence[Suite]
     totals: dict[str, int]
+    notes: Sequence[str] = ()
 
 
 def validate(inspection: Inspection, waive: Collection[str], folder: Path) -> dict[str, Any]:
@@ -72,12 +74,19 @@ def validate(inspection: Inspection, waive: Collection[str], folder: Path) -> di
                 scene, message = row.get("scene"), rule.explain(row)
                 message = f"Scene {scene}: {message}" if scene else message
                 excused = rule.waivable and (rule.name in waive or f"{rule.name}:{scene}" in waive)
+                excused |= rule.name in row.get("_excused", ())
                 finding = {"rule": rule.name, "scene": scene, "message": message}
                 (waived if excused else problems).append(finding)
     if not results:
         raise InputError("The dataset holds nothing to check. Add scenes to it.")
     page = folder / "index.html"
-    report = {"ok": not problems, "problems": problems, "waived": waived, **inspection.totals}
+    report = {
+        "ok": not problems,
+        "problems": problems,
+        "waived": waived,
+        "notes": list(inspection.notes),
+        **inspection.totals,
+    }
     source = resources.files(__package__).joinpath("templates/validation.html").read_text("utf-8")
     template = jinja2.Template(source, autoescape=True)
     write_text(page, template.render(report=report, totals=inspection.totals, suites=pages))
@@ -89,7 +98,13 @@ def unreadable(message: str) -> dict[str, Any]:
     """The report on a dataset that cannot even be opened."""
     problem = {"rule": "unreadable", "scene": None, "message": message}
     totals = dict.fromkeys(("scenes", "scans", "points", "instances", "colored_scans"), 0)
-    return {"ok": False, "problems": [problem], "waived": [], **totals, "report": None}
+    return {"ok": False, "problems": [problem], "waived": [], "notes": [], **totals, "report": None}
+
+
+def remarks(report: Mapping[str, Any]) -> list[str]:
+    """What a user should read about data that passed."""
+    waived = [f"{len(report['waived']):,} findings were let through; see the report."]
+    return [*report["notes"], *waived * bool(report["waived"])]
 
 
 def failure(report: Mapping[str, Any]) -> InputError:

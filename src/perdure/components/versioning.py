@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from perdure.components.mirror import Changes, Mirror
-from perdure.components.task import Dataset
+from perdure.components.settings import Settings
 from perdure.components.workspace import Workspace
 from perdure.core.config import flatten, read_yaml
 from perdure.core.errors import ERROR_FILE, InputError, PerdureError
@@ -31,9 +31,9 @@ class Pipeline:
     def __init__(self, workspace: Workspace, repo: Any) -> None:
         self._workspace, self._repo = workspace, repo
 
-    def version(self, dataset: Dataset) -> Changes:
+    def version(self, settings: Settings) -> Changes:
         """Copy what changed in the source, and record the data's hash in `data.dvc`."""
-        changes = Mirror(self._workspace, dataset).update(self._is_versioned)
+        changes = Mirror(self._workspace, settings).update(self._is_versioned)
         if changes or self.data_changed():
             self._repo.add("data")
         return changes

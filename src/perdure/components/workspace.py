@@ -8,8 +8,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, Self
 
-from perdure.components.settings import WORKSPACE_FORMAT, Settings
-from perdure.components.task import AnyTask, task_named
+from perdure.components.settings import EXTRA, WORKSPACE_FORMAT, Settings
+from perdure.components.task import AnyTask, Dataset, task_named
 from perdure.core.config import override, parse, read_yaml, to_yaml
 from perdure.core.errors import InputError, blaming
 from perdure.core.files import locked, write_text
@@ -82,8 +82,18 @@ class Workspace:
     def run_lock(self) -> AbstractContextManager[None]:
         return locked(self.internal / "run.lock", "another run in this workspace")
 
-    def source(self, settings: Settings) -> Path:
-        return Path(os.path.normpath(self.root / Path(settings.data.source).expanduser()))
+    def locate(self, path: str) -> Path:
+        """A path from the settings, which may be relative to the workspace."""
+        return Path(os.path.normpath(self.root / Path(path).expanduser()))
+
+    def dataset(self, task: AnyTask, settings: Settings) -> Dataset:
+        """The versioned data."""
+        dataset: Dataset = task.open(self.data)
+        return (
+            dataset
+            if settings.data.extra is None
+            else task.mix(dataset, task.open(self.data / EXTRA))
+        )
 
     def settings(self, overrides: Sequence[str] = ()) -> tuple[AnyTask, Settings]:
         path = self.root / "params.yaml"

@@ -91,7 +91,7 @@ def override(settings: _Config, assignments: Iterable[str]) -> _Config:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"'{assignment}' is not a setting. Write settings as key=value.")
-        if key not in known:
+        if key not in known and not any(name.startswith(f"{key}.") for name in known):
             close = [name for name in known if name.endswith(f".{key}")]
             close = close or difflib.get_close_matches(key, known, n=3)
             hint = f"Did you mean {' or '.join(close)}?" if close else f"Known: {', '.join(known)}."

@@ -1,9 +1,12 @@
-"""Rotations, farthest points and surface normals."""
+"""Rigid motions, farthest points and surface normals."""
+
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from perdure.core.jit import compiled
+from perdure.core.records import Scan
 
 
 def rotation(axis: int, angle: float) -> Float[np.ndarray, "3 3"]:
@@ -14,6 +17,29 @@ def rotation(axis: int, angle: float) -> Float[np.ndarray, "3 3"]:
     matrix[second, first] = np.sin(angle)
     matrix[first, second] = -np.sin(angle)
     return matrix
+
+
+def rigid(
+    turn: Float[np.ndarray, "3 3"], shift: Float[np.ndarray, "3"]
+) -> Float[np.ndarray, "4 4"]:
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = turn, shift
+    return matrix
+
+
+def apply(
+    matrix: Float[np.ndarray, "4 4"], points: Float[np.ndarray, "*n 3"]
+) -> Float[np.ndarray, "*n 3"]:
+    with np.errstate(invalid="ignore"):
+        return np.asarray(points @ matrix[:3, :3].T + matrix[:3, 3])
+
+
+def transformed(scan: Scan, matrix: Float[np.ndarray, "4 4"]) -> Scan:
+    """A scan after a rigid motion, which may also scale it."""
+    if np.array_equal(matrix, np.eye(4)):
+        return scan
+    normals = None if scan.normals is None else scan.normals @ matrix[:3, :3].T.astype(np.float32)
+    return replace(scan, points=apply(matrix, scan.points), normals=normals)
 
 
 def unit(vectors: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "n 3"]:

@@ -34,6 +34,10 @@ class Scan:
     """0 is no object. An object keeps its id through a scene."""
     labels: Int[np.ndarray, " n"] | None = None
     """0 is no class."""
+    segments: Int[np.ndarray, " n"] | None = None
+    """The dataset's own over-segmentation, made before any labels."""
+    structures: int = 0
+    """How many walls and floors were annotated. They are no objects here, and have instance 0."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,9 @@ class Truth:
     """Groups of instances that cannot be told apart."""
     moved: Collection[int] = ()
     deformed: Collection[int] = ()
+    added: Collection[int] | None = None
+    removed: Collection[int] | None = None
+    """Unless one of these two is given, both are read from where each object has vertices."""
 
 
 @dataclass(frozen=True)

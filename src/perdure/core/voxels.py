@@ -11,8 +11,8 @@ AXIS_BITS = 16
 
 # Free cells on both sides, so that adding a kernel offset never carries into another axis.
 # A power of two keeps every level of a pyramid aligned with the grid's origin.
-_MARGIN = 256
-MAX_CELLS = 2**AXIS_BITS - 2 * _MARGIN
+MARGIN = 256
+MAX_CELLS = 2**AXIS_BITS - 2 * MARGIN
 ITEM_SHIFT = 3 * AXIS_BITS
 
 
@@ -38,7 +38,7 @@ def _voxel_keys(points: np.ndarray, size: float, origin: np.ndarray) -> tuple[np
         for axis in range(3):
             cell = (points[row, axis] - origin[axis]) / size
             highest = max(highest, cell)
-            key = (key << AXIS_BITS) | (int(cell) + _MARGIN)
+            key = (key << AXIS_BITS) | (int(cell) + MARGIN)
         keys[row] = key
     return keys, highest
 

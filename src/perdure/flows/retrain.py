@@ -6,7 +6,6 @@ from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
 from perdure.components.promotion import Outcome, Promotion
-from perdure.components.task import open_dataset
 from perdure.components.versioning import CONFIGURE, open_pipeline
 from perdure.components.workspace import Workspace
 from perdure.core.progress import say
@@ -16,9 +15,8 @@ from perdure.core.progress import say
 # every core, and a call raises where an unread future would not.
 @task(name="version", cache_policy=NO_CACHE)
 def _version(workspace: Workspace, overrides: list[str]) -> str:
-    _, dataset = open_dataset(workspace.source(workspace.settings(overrides)[1]))
     with open_pipeline(workspace) as pipeline:
-        changes = pipeline.version(dataset)
+        changes = pipeline.version(workspace.settings(overrides)[1])
     say(f"version: data is {workspace.data_hash()}" + (f", with {changes}" if changes else ""))
     return workspace.data_hash()
 

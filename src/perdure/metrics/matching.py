@@ -98,10 +98,10 @@ def match(table: Overlaps, classes: Int[np.ndarray, " c"]) -> Matches:
         required,
         THRESHOLDS,
     )
-    present = table.true_sizes > 0
-    changes = table.changes.copy()
-    changes[(~present[:, :-1] & present[:, 1:]).any(1)] = Change.ADDED
-    changes[(present[:, :-1] & ~present[:, 1:]).any(1)] = Change.REMOVED
+    present, changes = table.true_sizes > 0, table.changes.copy()
+    if not table.listed:
+        changes[(~present[:, :-1] & present[:, 1:]).any(1)] = Change.ADDED
+        changes[(present[:, :-1] & ~present[:, 1:]).any(1)] = Change.REMOVED
     return Matches(
         table.scores[order],
         table.predicted_labels[order],

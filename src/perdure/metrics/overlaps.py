@@ -29,11 +29,13 @@ class Overlaps:
     true_sizes: Int[np.ndarray, "g t"]
     true_labels: Int[np.ndarray, " g"]
     changes: Int[np.ndarray, " g"]
-    """The `Change` of each instance, apart from being added or removed, which its sizes tell."""
+    """The `Change` of each instance."""
     groups: Int[np.ndarray, " g"]
     """The ambiguous group of each instance, or -1."""
     similarities: Float[np.ndarray, " m"]
     """The terms of t-sim, if the model's features were at hand."""
+    listed: bool
+    """Whether `changes` says what was added and removed. Otherwise `true_sizes` does."""
 
     def to_json(self) -> dict[str, Any]:
         """The table as plain lists, with `shared` as the positions and values of its non-zeros."""
@@ -62,6 +64,7 @@ class Overlaps:
             integers("changes", g),
             integers("groups", g),
             np.array(document["similarities"], np.float64),
+            document["listed"],
         )
 
 
@@ -72,7 +75,7 @@ def count_overlaps(
     similarities: Sequence[float] | Float[np.ndarray, " m"] = (),
 ) -> Overlaps:
     """Reduce a sequence to its table. Arrays may be NumPy or CPU torch."""
-    masks, scores, labels = _checked(prediction, int(sum(truth.stage_sizes)))
+    masks, scores, labels = checked_arrays(prediction, int(sum(truth.stage_sizes)))
     instances = np.ascontiguousarray(truth.instances, np.int64)
     true_labels = np.ascontiguousarray(truth.labels, np.int64)
     if not instances.shape == true_labels.shape == masks.shape[1:]:
@@ -99,6 +102,8 @@ def count_overlaps(
     changes = np.where(groups >= 0, Change.AMBIGUOUS, Change.STATIC)
     changes[np.isin(ids, list(truth.moved))] = Change.RIGID
     changes[np.isin(ids, list(truth.deformed))] = Change.NONRIGID
+    changes[np.isin(ids, [] if truth.added is None else list(truth.added))] = Change.ADDED
+    changes[np.isin(ids, [] if truth.removed is None else list(truth.removed))] = Change.REMOVED
     return Overlaps(
         scene=scene,
         shared=np.ascontiguousarray(counts[:, 1:]),
@@ -110,10 +115,13 @@ def count_overlaps(
         changes=changes,
         groups=groups,
         similarities=np.asarray(similarities, np.float64),
+        listed=truth.added is not None or truth.removed is not None,
     )
 
 
-def _checked(prediction: Prediction, vertices: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def checked_arrays(
+    prediction: Prediction, vertices: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     masks = np.ascontiguousarray(prediction.masks)
     scores, labels = np.asarray(prediction.scores), np.asarray(prediction.labels)
     if masks.ndim != 2 or masks.shape[1] != vertices:

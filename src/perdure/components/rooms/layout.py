@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from perdure.components.rooms.furniture import KINDS
 from perdure.components.rooms.shapes import Mesh, join
-from perdure.core.geometry import rotation
+from perdure.core.geometry import rigid, rotation
 
 _GAP = 0.06
 _TRIES = 40
@@ -56,6 +56,10 @@ class Piece:
     @property
     def mesh(self) -> Mesh:
         return self.design.mesh.moved((*self.position, 0), self.yaw)
+
+    @property
+    def room_from_piece(self) -> Float[np.ndarray, "4 4"]:
+        return rigid(rotation(2, self.yaw), np.append(self.position, 0))
 
     @cached_property
     def axes(self) -> Float[np.ndarray, "2 2"]:

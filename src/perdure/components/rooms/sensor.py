@@ -1,13 +1,14 @@
 """Scanning a room: a few partial views, noise, and imperfect registration."""
 
+from dataclasses import dataclass
+
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from numpy.random import Generator
 
 from perdure.components.rooms.layout import Room
 from perdure.components.rooms.shapes import Mesh, box
-from perdure.core.geometry import rotation
-from perdure.core.records import Scan
+from perdure.core.geometry import mesh_normals, rotation
 
 _VIEWS = 4
 _HALF_FIELD = np.radians(100)
@@ -15,17 +16,37 @@ _HIGHEST_RAY = np.radians(12)
 _MIN_VISIBLE = 25
 
 
-def scan_room(room: Room, spacing: float, noise: float, offset: float, rng: Generator) -> Scan:
-    """A labelled cloud in random order, out of register by about `offset` metres."""
+@dataclass(frozen=True)
+class Capture:
+    points: Float[np.ndarray, "n 3"]
+    colors: Float[np.ndarray, "n 3"]
+    instances: Int[np.ndarray, " n"]
+    labels: Int[np.ndarray, " n"]
+    parts: Int[np.ndarray, " n"]
+    """Within each instance. Of instance 0, part 0 is the floor and part 1 the walls."""
+    faces: Int[np.ndarray, "f 3"] | None
+
+
+def scan_room(
+    room: Room, spacing: float, noise: float, offset: float, rng: Generator, meshed: bool = False
+) -> Capture:
+    """A cloud or a mesh in random order, out of register by about `offset` metres."""
     shell = box(room.size).triangles[:, ::-1]
     on_floor = shell[..., 2].max(1) == 0
     below_ceiling = shell[..., 2].min(1) == 0
     surfaces = [(0, 0, Mesh(shell[below_ceiling], 1 - on_floor[below_ceiling]), room.colors)]
     surfaces += [(id_, p.design.label, p.mesh, p.design.colors()) for id_, p in room.pieces.items()]
-    columns = []
+    columns, triangles, count = [], [], 0
     for id_, label, mesh, palette in surfaces:
-        points, normals, parts = mesh.sample(spacing, rng)
-        columns.append((points, normals, palette[parts], np.tile([id_, label], (len(parts), 1))))
+        if meshed:
+            points, parts, own = mesh.tessellate(spacing)
+            normals = mesh_normals(points, own)
+            triangles.append(own + count)
+            count += len(points)
+        else:
+            points, normals, parts = mesh.sample(spacing, rng)
+        names = np.column_stack([np.tile([id_, label], (len(parts), 1)), parts])
+        columns.append((points, normals, palette[parts], names))
     points, normals, colors, ids = (np.concatenate(c) for c in zip(*columns, strict=True))
 
     seen = np.zeros(len(points), bool)
@@ -45,7 +66,13 @@ def scan_room(room: Room, spacing: float, noise: float, offset: float, rng: Gene
     angles = rng.normal(0, offset / room.size[:2].max(), 3) * [0.3, 0.3, 1]
     turn = rotation(0, angles[0]) @ rotation(1, angles[1]) @ rotation(2, angles[2])
     points = points @ turn.T + rng.normal(0, offset, 3) * [1, 1, 0.3]
-    return Scan(points, colors.clip(0, 1), instances=ids[rows, 0], labels=ids[rows, 1])
+    faces = None
+    if meshed:
+        numbers = np.full(count, -1)
+        numbers[rows] = np.arange(len(rows))
+        faces = numbers[np.concatenate(triangles)]
+        faces = faces[(faces >= 0).all(1)]
+    return Capture(points, colors.clip(0, 1), ids[rows, 0], ids[rows, 1], ids[rows, 2], faces)
 
 
 def _visible(

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from perdure.core.geometry import rotation
+from perdure.core.voxels import ITEM_SHIFT, voxel_keys
 
 Vector = Sequence[float] | np.ndarray
 
@@ -36,6 +37,28 @@ class Mesh:
         weights = np.where(weights.sum(1, keepdims=True) > 1, 1 - weights, weights)
         points = first[faces] + weights[:, :1] * along[faces] + weights[:, 1:] * across[faces]
         return points, cross[faces] / doubled[faces, None], self.parts[faces]
+
+    def tessellate(
+        self, spacing: float
+    ) -> tuple[Float[np.ndarray, "n 3"], Int[np.ndarray, " n"], Int[np.ndarray, "f 3"]]:
+        """Vertices about `spacing` apart, their parts, and faces, by halving the longest edges."""
+        pending, parts, done = self.triangles, self.parts, []
+        while len(pending):
+            lengths = np.linalg.norm(pending - np.roll(pending, 1, 1), axis=2)
+            long, flat = lengths.max(1) > 2 * spacing, lengths.min(1) == 0
+            done.append(Mesh(pending[~long & ~flat], parts[~long & ~flat]))
+            rows = np.flatnonzero(long & ~flat)
+            corners = (lengths[rows].argmax(1) + np.arange(-1, 2)[:, None]) % 3
+            a, b, c = pending[rows, corners]
+            pending = np.concatenate(
+                [np.stack(t, 1) for t in ((a, (a + b) / 2, c), ((a + b) / 2, b, c))]
+            )
+            parts = np.tile(parts[rows], 2)
+        points = np.concatenate([mesh.triangles for mesh in done]).reshape(-1, 3)
+        owners = np.repeat(np.concatenate([mesh.parts for mesh in done]), 3)
+        keys = voxel_keys(points, spacing / 10, points.min(0) - spacing / 23) | owners << ITEM_SHIFT
+        _, first, faces = np.unique(keys, return_index=True, return_inverse=True)
+        return points[first], owners[first], faces.reshape(-1, 3)
 
 
 def join(solids: Sequence[Mesh]) -> Mesh:

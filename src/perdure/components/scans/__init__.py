@@ -1,1 +1,1 @@
-"""Scans and datasets of scans: reading, checking and preparing them."""
+"""Single scans: reading, checking, aligning and preparing them."""

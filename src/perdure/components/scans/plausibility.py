@@ -1,14 +1,15 @@
 """Measuring whether a scan is in metres, upright, and in register with another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, islice
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.spatial import KDTree
 
-from perdure.core.geometry import plane_normals, rotation
+from perdure.core.geometry import apply, plane_normals, rotation
+from perdure.core.records import Scan
 
 _KEPT_POINTS, _PROBES = 12_000, 800
 _DIRECTIONS = ("+z", "-z", "+y", "-y", "+x", "-x")
@@ -20,14 +21,19 @@ class Outline:
 
     points: Float[np.ndarray, "m 3"]
     instances: Int[np.ndarray, " m"]
+    colors: Float[np.ndarray, "m 3"] | None
     count: int
 
     @classmethod
-    def of(cls, points: np.ndarray, instances: np.ndarray | None) -> "Outline":
-        rng = np.random.default_rng(0)
-        rows = rng.choice(len(points), min(len(points), _KEPT_POINTS), replace=False)
-        ids = np.zeros(len(rows), np.int64) if instances is None else instances[rows]
-        return cls(points[rows], ids, len(points))
+    def of(cls, scan: Scan, usable: Bool[np.ndarray, " n"] | None = None) -> "Outline":
+        rows = np.arange(len(scan.points)) if usable is None else np.flatnonzero(usable)
+        kept = np.random.default_rng(0).choice(rows, min(len(rows), _KEPT_POINTS), replace=False)
+        ids = np.zeros(len(kept), np.int64) if scan.instances is None else scan.instances[kept]
+        colors = None if scan.colors is None else scan.colors[kept]
+        return cls(scan.points[kept], ids, colors, len(rows))
+
+    def moved(self, matrix: Float[np.ndarray, "4 4"]) -> "Outline":
+        return replace(self, points=apply(matrix, self.points))
 
     @cached_property
     def tree(self) -> KDTree:
@@ -54,26 +60,31 @@ class Outline:
         return {i: p for i, p in zip(ids.tolist(), parts, strict=True) if i and len(p) >= 10}
 
 
-def likeliest_up(outline: Outline) -> tuple[str, float]:
-    """The direction other than +z that looks most like up, and by what factor it beats +z.
+def floor_scores(outline: Outline) -> dict[str, float]:
+    """How much each direction, such as "+z", looks like up.
 
     Up is the way out of a wide, flat surface at the very end of the scan, on which objects stand.
     """
     probes = outline.points[:_PROBES]
     near = outline.tree.query(probes, range(1, min(12, len(outline.points)) + 1))[1]
     normals = plane_normals(outline.points, near)
-    scores = []
+    scores, spans = {}, np.ptp(outline.box, axis=0)
     for direction in _DIRECTIONS:
         axis, sign = "xyz".index(direction[1]), 1 if direction[0] == "+" else -1
         ground = (sign * outline.box[:, axis]).min()
         slab = 0.04 * outline.extent
         flat = (sign * probes[:, axis] < ground + slab) & (np.abs(normals[:, axis]) > 0.85)
         standing = [(sign * p[:, axis]).min() < ground + slab for p in outline.objects.values()]
-        # Without objects a wall looks like a floor, so only a missing floor can be told.
-        weight = np.mean(standing) + 0.1 if standing else 1.0 if direction == "+z" else 0.15
-        scores.append((flat.mean() + 0.01) * weight * (flat.mean() > 0.1 or direction == "+z"))
-    best = int(np.argmax(scores[1:])) + 1
-    return _DIRECTIONS[best], float(scores[best] / scores[0])
+        if standing:
+            weight = np.mean(standing) + 0.1
+        elif axis == 2:
+            weight = 1.0 if sign > 0 else 0.15
+        else:
+            # Without objects a wall looks like a floor, except that scans are wider than high.
+            weight = 0.75 * min(spans[2] / max(spans[axis], 1e-9), 4)
+        plausible = flat.mean() > 0.1 or direction == "+z"
+        scores[direction] = float((flat.mean() + 0.01) * weight * plausible)
+    return scores
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from plyfile import PlyData
 
-from perdure.components.scans.ply_file import load_ply
 from perdure.core.errors import InputError
 from perdure.core.records import Scan
 
@@ -19,11 +18,6 @@ _NORMALS = (("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z"))
 _INSTANCES = (("instance",), ("instance_id",), ("object_id",), ("objectid",))
 _LABELS = (("label",), ("label_id",), ("semantic_label",), ("class",), ("class_id",))
 _FACE_LISTS = ("vertex_indices", "vertex_index")
-
-
-def read_ply(path: Path, *, labelled: bool = True) -> Scan:
-    """Read a cloud or a mesh. Points may be non-finite; everything else is checked."""
-    return scan_of(load_ply(path), path, labelled=labelled)
 
 
 def vertex_table(ply: PlyData, path: Path) -> np.ndarray:
@@ -73,7 +67,7 @@ def scan_of(ply: PlyData, path: Path, *, labelled: bool) -> Scan:
 
 def _unit_colors(colors: np.ndarray | None) -> np.ndarray | None:
     """Colours from 0 to 1, whether stored so, or to 255, or to 65535, in any type."""
-    if colors is None:
+    if colors is None or not colors.any():  # Formats with fixed fields leave them at zero.
         return None
     scaled = np.nan_to_num(colors.astype(np.float32), posinf=0, neginf=0)
     # Resampled floats overshoot their range a little, hence the slack.

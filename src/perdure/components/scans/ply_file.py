@@ -87,13 +87,19 @@ def _read_element(file: BinaryIO, element: PlyElement, ply: PlyData) -> None:
         element._read(source, ply.text, ply.byte_order, mmap=False)
 
 
-def write_ply(path: Path, columns: Mapping[str, np.ndarray], beside: PlyData | None = None) -> None:
-    """Write these vertex properties, with the comments and other elements of `beside`."""
+def make_ply(columns: Mapping[str, np.ndarray], faces: np.ndarray | None = None) -> PlyData:
+    """A PLY of these vertex properties and, if given, triangles."""
     table = np.rec.fromarrays(list(columns.values()), [(n, c.dtype) for n, c in columns.items()])
-    ply = PlyData([PlyElement.describe(table, "vertex")], byte_order="<")
-    if beside is not None:
-        ply.comments, ply.obj_info = beside.comments, beside.obj_info
-        ply.elements = [*ply.elements, *(e for e in beside.elements if e.name.lower() != "vertex")]
+    elements = [PlyElement.describe(table, "vertex")]
+    if faces is not None:
+        rows = np.empty(len(faces), [("vertex_indices", "i4", (3,))])
+        rows["vertex_indices"] = faces
+        elements.append(PlyElement.describe(rows, "face"))
+    return PlyData(elements, byte_order="<")
+
+
+def write_ply(path: Path, ply: PlyData) -> None:
+    """Write a binary, little-endian PLY such as `make_ply` gives."""
     with replacing(path) as scratch, scratch.open("wb") as file:
         file.write(f"{ply.header}\n".encode("ascii"))
         for element in ply.elements:

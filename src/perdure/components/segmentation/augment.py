@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from perdure.components.scans.prepare import GREY
+from perdure.components.scans.prepare import GREY, oriented, towards_scanner
 from perdure.components.segmentation.synthesis import SynthesisConfig
 from perdure.core.config import Config
 from perdure.core.geometry import rotation, unit
@@ -38,6 +38,8 @@ class AugmentConfig(Config):
     recolor: Probability = 0.0
     """The chance that an object, or the background, takes another hue in all scans."""
     drop_color: Probability = 0.0
+    drop_normals: Probability = 0.0
+    """The chance that normals lose the sign that faces gave them, as a bare cloud's have."""
     drop_background: float = Field(0.0, ge=0, lt=1)
     """The share of background superpoints left out, which makes steps cheaper."""
     synthesis: SynthesisConfig = SynthesisConfig()
@@ -72,16 +74,18 @@ def augment(sample: Sample, config: AugmentConfig, rng: np.random.Generator) -> 
         if rng.random() < config.recolor
     }
     colorless = rng.random() < config.drop_color
+    bare = config.drop_normals > 0 and rng.random() < config.drop_normals
     parts = np.split(points, np.cumsum([len(cloud.points) for cloud in clouds])[:-1])
     for stage, (cloud, part) in enumerate(zip(clouds, parts, strict=True)):
         colors = _recolored(cloud, mixes)
         light = np.exp(config.relight * (rng.uniform(-1, 1) + rng.uniform(-1, 1, 3) / 3))
         colors = colors * (gain * light).astype(np.float32) + shifts.astype(np.float32)
+        normals = unit(cloud.normals @ normal_warp)
         clouds[stage] = replace(
             cloud,
             points=part,
             colors=np.full_like(colors, GREY) if colorless else colors.clip(0, 1),
-            normals=unit(cloud.normals @ normal_warp),
+            normals=oriented(normals, towards_scanner(part)) if bare else normals,
         )
     return replace(sample, clouds=clouds)
 

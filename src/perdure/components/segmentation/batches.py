@@ -2,29 +2,31 @@
 
 from collections import OrderedDict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
-from perdure.components.scans.cache import PreparedScans
+from perdure.components.datasets.cache import PreparedScans
 from perdure.components.scans.prepare import Prepared, in_one_frame
 from perdure.components.segmentation.augment import augment, thin_background
 from perdure.components.segmentation.settings import SegmentationSettings
 from perdure.components.segmentation.synthesis import Donor, synthesize
 from perdure.core.records import NO_CLASS, Sample
-from perdure.models.rescene4d.batch import Batch, collate, count_voxels
+from perdure.models.methods import METHODS
+from perdure.models.rescene4d.batch import count_voxels
 
 _POINTS_IN_MEMORY = 20_000_000
 
 
-class Batches(Dataset[Batch]):
+class Batches(Dataset[Any]):
     """Sequences of the training split alone, with their scans in random order."""
 
     def __init__(self, scans: PreparedScans, settings: SegmentationSettings) -> None:
         self._scans, self._settings = scans, settings
-        self._scenes = list(scans.dataset.split("train").values())
-        lengths = np.array([len(scene.scans) for scene in self._scenes])
-        self._chances = lengths / lengths.sum()
+        weights = scans.dataset.draw_weights(settings.train.extra_share)
+        self._scenes = [scans.dataset.scenes[name] for name in weights]
+        self._chances = np.array(list(weights.values())) / sum(weights.values())
         self._class_of = {label: index for index, label in enumerate(scans.dataset.classes)}
         self._recent: OrderedDict[str, Prepared] = OrderedDict()
         self._points_held = 0
@@ -32,7 +34,7 @@ class Batches(Dataset[Batch]):
     def __len__(self) -> int:
         return self._settings.train.steps * self._settings.train.accumulate
 
-    def __getitem__(self, number: int) -> Batch:
+    def __getitem__(self, number: int) -> Any:
         train, voxel_size = self._settings.train, self._settings.model.voxel_size
         rng = np.random.default_rng([train.seed, number])
         samples: list[Sample] = []
@@ -47,7 +49,7 @@ class Batches(Dataset[Batch]):
                 voxels = count_voxels(sample, voxel_size)
             samples.append(sample)
             room -= voxels
-        return collate(samples, self._settings.model)
+        return METHODS[self._settings.model.method].batch(samples, self._settings.model)
 
     def draw(self, rng: np.random.Generator) -> Sample:
         config = self._settings.augment

@@ -3,42 +3,57 @@
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from perdure.components.bundle import Bundle
-from perdure.components.scans.cache import PreparedScans
-from perdure.components.scans.dataset import ScanDataset
-from perdure.components.scans.truth import read_truth
+from perdure.components.datasets.base import Episode, ScanDataset
+from perdure.components.datasets.cache import PreparedScans
+from perdure.components.datasets.truth import truth_of
 from perdure.core.errors import InputError, blaming
 from perdure.core.files import replacing
 from perdure.core.progress import progress_bar
-from perdure.core.records import Prediction
+from perdure.core.records import Prediction, Scan
 from perdure.metrics import TemporalScores, count_overlaps
+from perdure.metrics.overlaps import checked_arrays
 
 MAX_PREDICTION_BYTES = 8 * 2**30
+_SCANS_KEPT = 12
 _ARRAYS = ("masks", "scores", "labels")
 
 
+_Predictor = Callable[[Episode], tuple[Prediction, Sequence[float], str]]
+"""Gives an episode's prediction, the terms of t-sim, and where the prediction came from."""
+
+
 def score_model(
-    bundle: Bundle, dataset: ScanDataset, split: str, cache: Path | None
+    bundle: Bundle, dataset: ScanDataset, split: str, cache: Path | None, stages: int | None = None
 ) -> TemporalScores:
     from perdure.components.segmentation.segmenter import Segmenter
 
     segmenter = Segmenter(bundle, dataset.classes)
-    scans = PreparedScans(dataset, segmenter.settings.prepare, cache)
+    load = lru_cache(_SCANS_KEPT)(PreparedScans(dataset, segmenter.settings.prepare, cache).load)
 
-    def predict(name: str) -> tuple[Prediction, Sequence[float], str]:
-        result = segmenter([scans.load(scan) for scan in dataset.scenes[name].scans])
-        return result.over_vertices(), result.similarities.tolist(), f"Scene {name}"
+    def predict(episode: Episode) -> tuple[Prediction, Sequence[float], str]:
+        with blaming(f"Scene {episode.scene}"):
+            result = segmenter([load(scan) for scan in episode.scans])
+        return result.over_vertices(), result.similarities.tolist(), "the model"
 
-    return _score(dataset, split, predict)
+    return _score(dataset, split, stages, lru_cache(_SCANS_KEPT)(dataset.read), predict)
 
 
-def score_predictions(folder: Path, dataset: ScanDataset, split: str) -> TemporalScores:
-    def predict(name: str) -> tuple[Prediction, Sequence[float], str]:
-        path = folder / f"{name}.npz"
+def score_predictions(
+    folder: Path, dataset: ScanDataset, split: str, stages: int | None = None
+) -> TemporalScores:
+    read = lru_cache(_SCANS_KEPT)(dataset.read)
+
+    def predict(episode: Episode) -> tuple[Prediction, Sequence[float], str]:
+        path, covered = folder / f"{episode.name}.npz", episode.scans
+        if episode.name == episode.scene or not path.is_file():
+            path, covered = folder / f"{episode.scene}.npz", dataset.scenes[episode.scene].scans
         prediction = _read_prediction(path)
         unknown = set(prediction.labels.ravel().tolist()).difference(dataset.classes)
         if unknown:
@@ -46,22 +61,37 @@ def score_predictions(folder: Path, dataset: ScanDataset, split: str) -> Tempora
                 f"{path} has the label {unknown.pop()!r}, which is not a class of the dataset. "
                 f"Use the keys of `classes`: {', '.join(map(str, dataset.classes))}."
             )
-        return prediction, (), f"Scene {name}, with {path}"
+        if covered != episode.scans:
+            ends = np.cumsum([len(read(scan).points) for scan in covered])
+            with blaming(path):
+                parts = np.split(checked_arrays(prediction, int(ends[-1]))[0], ends[:-1], 1)
+            masks = np.hstack([parts[covered.index(scan)] for scan in episode.scans])
+            prediction = replace(prediction, masks=masks)
+        return prediction, (), str(path)
 
-    return _score(dataset, split, predict)
+    return _score(dataset, split, stages, read, predict)
 
 
 def _score(
     dataset: ScanDataset,
     split: str,
-    predict: Callable[[str], tuple[Prediction, Sequence[float], str]],
+    stages: int | None,
+    read: Callable[[str], Scan],
+    predict: _Predictor,
 ) -> TemporalScores:
-    names, tables = list(dataset.split(split)), []
-    for name in progress_bar("Scoring scenes", len(names), names):
-        truth = read_truth(dataset, name)
-        prediction, similarities, origin = predict(name)
-        with blaming(origin):
-            tables.append(count_overlaps(prediction, truth, dataset.room(name), similarities))
+    episodes, tables = dataset.episodes(split, stages), []
+    if not episodes:
+        raise InputError(
+            f"No scene in the split '{split}' of {dataset.root} has enough scans for a sequence. "
+            "Add scans, or score shorter sequences with --stages."
+        )
+    for episode in progress_bar("Scoring", len(episodes), episodes):
+        truth = truth_of(dataset, episode, [read(scan) for scan in episode.scans])
+        prediction, similarities, origin = predict(episode)
+        with blaming(f"Scene {episode.scene}, with {origin}"):
+            tables.append(
+                count_overlaps(prediction, truth, dataset.room(episode.scene), similarities)
+            )
     return TemporalScores(tables, dataset.classes)
 
 

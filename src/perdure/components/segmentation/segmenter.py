@@ -12,9 +12,9 @@ from perdure.components.bundle import Bundle
 from perdure.components.scans.prepare import Prepared, in_one_frame
 from perdure.components.segmentation.settings import SegmentationSettings
 from perdure.core.errors import InputError
-from perdure.core.records import Prediction, Sample
+from perdure.core.records import Prediction
 from perdure.metrics.similarity import temporal_similarity
-from perdure.models.rescene4d.inference import segment
+from perdure.models.methods import METHODS
 from perdure.models.rescene4d.network import ReScene4D
 
 
@@ -38,6 +38,7 @@ class Segmenter:
         self.model = ReScene4D(self.settings.model, len(bundle.card.classes))
         load_weights(self.model, bundle.weights(), bundle)
         self.model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+        self.method = METHODS[self.settings.model.method](self.model)
         own = dict(bundle.card.classes)
         self._keys = np.array(class_keys(own, classes or own))
         if classes and not self._keys.any():
@@ -47,7 +48,7 @@ class Segmenter:
             )
 
     def __call__(self, scans: Sequence[Prepared]) -> Segmentation:
-        result = segment(self.model, Sample(in_one_frame(scans)))
+        result = self.method.segment(in_one_frame(scans))
         labels = self._keys[result.objects.labels]
         kept = labels != 0
         masks = np.pad(result.objects.masks[kept], ((0, 0), (0, 1)))
@@ -62,7 +63,9 @@ class Segmenter:
             Prediction(masks, result.objects.scores[kept], labels[kept]),
             np.concatenate(columns),
             temporal_similarity(
-                result.features, owners * np.isin(owners, evaluated), result.stages
+                result.features,
+                owners * np.isin(owners, evaluated),
+                np.repeat(np.arange(len(scans)), np.diff(starts)),
             ),
         )
 

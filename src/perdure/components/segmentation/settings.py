@@ -1,6 +1,6 @@
 """The settings of a segmentation workspace."""
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from perdure.components.scans.prepare import PrepareConfig
 from perdure.components.segmentation.augment import AugmentConfig
@@ -11,6 +11,8 @@ from perdure.models.rescene4d.config import ReScene4DConfig
 class SegmentationTraining(TrainConfig):
     stages: tuple[PositiveInt, ...] = Field((2,), min_length=1)
     """The number of scans in a training sequence is drawn from this list."""
+    extra_share: NonNegativeFloat = 0.8
+    """Draws from `data.extra` for each draw from `data.source`."""
     voxel_budget: int = Field(1_200_000, ge=1000)
     """The most voxels in a batch. A sequence that alone has more is cropped."""
 

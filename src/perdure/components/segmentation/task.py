@@ -4,10 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from perdure.components.bundle import Bundle
+from perdure.components.datasets import layouts
+from perdure.components.datasets.base import ScanDataset
+from perdure.components.datasets.cache import PREPARATION_CODE, PreparedScans
+from perdure.components.datasets.mixed import Mixed
 from perdure.components.provenance import source_digest
-from perdure.components.scans.cache import PREPARATION_CODE, PreparedScans
-from perdure.components.scans.dataset import INDEX, ScanDataset
 from perdure.components.scans.fingerprint import find_copies
 from perdure.components.segmentation import scoring
 from perdure.components.segmentation.settings import SegmentationSettings
@@ -18,10 +22,10 @@ from perdure.core.errors import InputError
 from perdure.core.progress import map_threads, say
 from perdure.metrics import TemporalScores
 
-_NETWORK_CODE = (*PREPARATION_CODE, "models")
+_NETWORK_CODE = (*PREPARATION_CODE, "core/curves.py", "models")
 _CODE = {
-    "validate": ("components/scans", "components/validation.py"),
-    "prepare": (*PREPARATION_CODE, "components/scans/dataset.py"),
+    "validate": ("components/datasets", "components/scans", "components/validation.py"),
+    "prepare": (*PREPARATION_CODE, "components/datasets"),
     "train": (
         *_NETWORK_CODE,
         "components/segmentation/augment.py",
@@ -31,7 +35,7 @@ _CODE = {
     ),
     "evaluate": (
         *_NETWORK_CODE,
-        "components/scans/truth.py",
+        "components/datasets/truth.py",
         "components/segmentation/scoring.py",
         "components/segmentation/segmenter.py",
         "metrics",
@@ -44,23 +48,27 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
     settings_type = SegmentationSettings
     presets = Path(__file__).parent / "presets"
     demo_preset = "small"
-    dataset_hint = f"a folder with a {INDEX}"
+    dataset_hint = layouts.HINT
     headline = ("t_map", "t_map50", "t_map25", "t_mrec", "t_sim", "map")
 
     def code_digests(self) -> dict[str, str]:
         return {stage: source_digest(paths) for stage, paths in _CODE.items()}
 
     def recognises(self, path: Path) -> bool:
-        return (path / INDEX).is_file() or (path.name == INDEX and path.is_file())
+        return layouts.is_dataset(path)
 
     def open(self, path: Path) -> ScanDataset:
-        return ScanDataset.open(path)
+        return layouts.open_scans(path)
+
+    def mix(self, dataset: ScanDataset, extra: ScanDataset) -> ScanDataset:
+        return Mixed(dataset, extra)
 
     def default_preset(self, dataset: ScanDataset) -> str:
         from perdure.components.scans.plausibility import Outline
 
-        points = dataset.read(next(iter(dataset.scenes.values())).scans[0]).points
-        return "tabletop" if Outline.of(points, None).extent < _LARGEST_TABLETOP else "small"
+        scan = dataset.read(next(iter(dataset.scenes.values())).scans[0], labelled=False)
+        extent = Outline.of(scan, np.isfinite(scan.points).all(1)).extent
+        return "tabletop" if extent < _LARGEST_TABLETOP else "small"
 
     def generate(self, folder: Path, overrides: Sequence[str]) -> None:
         from perdure.components.rooms.generate import RoomsConfig, generate_rooms
@@ -68,7 +76,7 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
         generate_rooms(folder, override(RoomsConfig(), overrides))
 
     def inspect(self, dataset: ScanDataset, for_training: bool) -> Inspection:
-        from perdure.components.scans.inspection import inspect_dataset
+        from perdure.components.datasets.inspection import inspect_dataset
 
         return inspect_dataset(dataset, for_training)
 
@@ -88,10 +96,13 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
                 content={
                     "classes": list(dataset.classes.items()),
                     "scenes": {
-                        name: scene.model_dump(mode="json")
-                        | {"scans": [scans.digest(path) for path in scene.scans]}
+                        name: [scene.room, [scans.digest(path) for path in scene.scans]]
                         for name, scene in scenes.items()
                     },
+                    "episodes": [
+                        [list(map(scans.digest, episode.scans)), vars(dataset.changes(episode))]
+                        for episode in dataset.episodes(split)
+                    ],
                 },
                 fingerprints=[
                     {"scene": name, "room": scene.room, "scan": path, "points": prints[path]}
@@ -120,27 +131,34 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
     ) -> Training:
         from perdure.components.segmentation.batches import Batches
         from perdure.components.segmentation.segmenter import warm_start
-        from perdure.models.rescene4d.losses import losses
+        from perdure.models.methods import METHODS
         from perdure.models.rescene4d.network import ReScene4D
 
         model = ReScene4D(settings.model, len(dataset.classes))
-        if start is not None:
+        if start is None:
+            model.backbone.load_pretrained()
+        else:
             warm_start(model, dataset.classes, start)
         return Training(
             model,
-            lambda batch: losses(model, batch),
+            METHODS[settings.model.method](model).losses,
             Batches(PreparedScans(dataset, settings.prepare, cache), settings),
         )
 
     def score_model(
-        self, bundle: Bundle, dataset: ScanDataset, split: str, cache: Path | None
+        self,
+        bundle: Bundle,
+        dataset: ScanDataset,
+        split: str,
+        cache: Path | None,
+        stages: int | None = None,
     ) -> TemporalScores:
-        return scoring.score_model(bundle, dataset, split, cache)
+        return scoring.score_model(bundle, dataset, split, cache, stages)
 
     def score_predictions(
-        self, predictions: Path, dataset: ScanDataset, split: str
+        self, predictions: Path, dataset: ScanDataset, split: str, stages: int | None = None
     ) -> TemporalScores:
-        return scoring.score_predictions(predictions, dataset, split)
+        return scoring.score_predictions(predictions, dataset, split, stages)
 
     def read_scores(self, document: dict[str, Any]) -> TemporalScores:
         return TemporalScores.from_json(document)
@@ -148,11 +166,15 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
     def predict(
         self, bundle: Bundle, inputs: Sequence[Path], out: Path, options: Mapping[str, Any]
     ) -> dict[str, Any]:
-        from perdure.components.segmentation import predict
+        from perdure.components.segmentation.intake import PredictOptions
+        from perdure.components.segmentation.predict import predict_scans
+        from perdure.components.segmentation.predict_dataset import predict_dataset
 
-        chosen = parse(predict.PredictOptions, options, "Options")
+        chosen = parse(PredictOptions, options, "Options")
         if len(inputs) == 1 and self.recognises(inputs[0]):
-            return predict.predict_dataset(bundle, self.open(inputs[0]), out, chosen)
+            return predict_dataset(bundle, self.open(inputs[0]), out, chosen)
         for folder in (path for path in inputs if path.is_dir()):
-            raise InputError(f"{folder} is a folder. Give PLY files, or only {self.dataset_hint}.")
-        return predict.predict_scans(bundle, inputs, out, chosen)
+            raise InputError(f"{folder} is a folder. Give scans, or only {self.dataset_hint}.")
+        if chosen.format is not None:
+            raise InputError("--format is for a whole dataset. Scans are written back as PLY.")
+        return predict_scans(bundle, inputs, out, chosen)

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from jaxtyping import Float
+import numpy as np
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from perdure.models.sparse.grid import Grid
@@ -13,5 +14,13 @@ class Backbone(nn.Module, ABC):
     """The channels of each level that `forward` returns."""
 
     @abstractmethod
-    def forward(self, features: Float[Tensor, "v c"], grid: Grid) -> list[Float[Tensor, "_ _"]]:
-        """Features for `grid`, `grid.coarser` and so on. Each scan is an item of its own."""
+    def forward(
+        self, features: Float[Tensor, "v c"], grid: Grid, sequences: Int[np.ndarray, " items"]
+    ) -> list[Float[Tensor, "_ _"]]:
+        """Features for `grid`, `grid.coarser` and so on.
+
+        Each scan is an item of the grid, and `sequences` says which sequence it belongs to.
+        """
+
+    def load_pretrained(self) -> None:
+        """Fetch the weights that training starts from, if the settings name any."""

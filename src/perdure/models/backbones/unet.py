@@ -1,7 +1,8 @@
 """The sparse residual U-Net that Mask3D and ReScene4D use."""
 
+import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from perdure.models.backbones.config import UNetConfig
@@ -75,7 +76,9 @@ class UNet(Backbone):
         )
         self.widths = widths[depth:][::-1]
 
-    def forward(self, features: Float[Tensor, "v c"], grid: Grid) -> list[Float[Tensor, "_ _"]]:
+    def forward(
+        self, features: Float[Tensor, "v c"], grid: Grid, sequences: Int[np.ndarray, " items"]
+    ) -> list[Float[Tensor, "_ _"]]:
         features = self.stem(features, grid.neighbours(self.stem_kernel)).relu_()
         skips = []
         for level in self.down:

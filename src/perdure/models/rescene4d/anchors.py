@@ -19,6 +19,7 @@ from perdure.models.rescene4d.batch import Superpoints
 from perdure.models.rescene4d.decoder import mlp
 
 RELATION_WIDTH = 24
+_PAIRS_AT_ONCE = 1_000_000
 _SYMMETRIC = [0, 3, 4, 3, 1, 5, 4, 5, 2]
 
 
@@ -57,8 +58,14 @@ class AnchorHead(nn.Module):
             objectness = (1 - classes.float().softmax(-1)[..., -1]) * superpoints.valid
             votes = superpoints.centres + offsets.float()
             rows = _spread(objectness, votes, superpoints, count)
-            measured = _measure(rows, votes, features.float(), superpoints)
-        return Anchors(rows, self.relate(measured), classes, offsets)
+        # In pieces, so that a large scene holds only the result at its full size.
+        pieces = rows.split(max(_PAIRS_AT_ONCE // superpoints.valid.numel(), 1), 1)
+        relations = []
+        for piece in pieces:
+            with torch.no_grad(), torch.autocast(features.device.type, enabled=False):
+                measured = _measure(piece, votes, features, superpoints)
+            relations.append(self.relate(measured))
+        return Anchors(rows, torch.cat(relations, 1), classes, offsets)
 
 
 def _spread(objectness: Tensor, votes: Tensor, superpoints: Superpoints, count: int) -> Tensor:
@@ -115,7 +122,7 @@ def _measure(
             products(planes),
             near(distances(described[..., descriptors.COLOR]) / 2),
             products(described[..., descriptors.HISTOGRAM]) * 4 - 3,
-            products(F.normalize(features, dim=-1)) * 2 - 1,
+            products(F.normalize(features.float(), dim=-1)) * 2 - 1,
         ],
         -1,
     )

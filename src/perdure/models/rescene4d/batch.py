@@ -78,16 +78,30 @@ class Superpoints:
 @dataclass
 class Batch:
     grid: Grid
+    sequences: Int[np.ndarray, " items"]
     features: Float[Tensor, "v c"]
     levels: dict[int, Level]
     superpoints: Superpoints
     query_positions: Float[Tensor, "b q 4"]
     classes: Int[Tensor, "b g"]
     """The class of each target, padded with `NO_CLASS`."""
+    instances: Int[Tensor, "b g"]
+    """The id of each target, padded with 0."""
 
 
 def input_width(config: ReScene4DConfig) -> int:
-    return 3 + descriptors.VOXEL_WIDTH * config.geometry
+    return 9 if _takes_sonata_input(config) else 3 + descriptors.VOXEL_WIDTH * config.geometry
+
+
+def _takes_sonata_input(config: ReScene4DConfig) -> bool:
+    backbone = config.backbone
+    return backbone.name == "ptv3" and (backbone.pretrained is not None or not config.geometry)
+
+
+def _centred(sample: Sample) -> Float[np.ndarray, "n 3"]:
+    points = np.concatenate([cloud.points for cloud in sample.clouds])
+    low, high = bounds(points)
+    return np.asarray(points - np.append((low + high)[:2] / 2, low[2]))
 
 
 def _cells(sample: Sample, voxel_size: float) -> Int[np.ndarray, " n"]:
@@ -150,7 +164,7 @@ def collate(samples: Sequence[Sample], config: ReScene4DConfig) -> Batch:
                 sizes,
             ]
         )
-    targets, classes = _targets(samples, np.where(valid, cloud.owners[used][rows], 0))
+    targets, classes, instances = _targets(samples, np.where(valid, cloud.owners[used][rows], 0))
     superpoints = Superpoints(
         valid=torch.from_numpy(valid),
         stages=torch.from_numpy(stage_of[owner_items][rows]),
@@ -162,6 +176,10 @@ def collate(samples: Sequence[Sample], config: ReScene4DConfig) -> Batch:
         from_voxels=from_voxels,
         targets=torch.from_numpy(targets),
     )
+    if _takes_sonata_input(config):
+        features = np.hstack(
+            [np.concatenate([*map(_centred, samples)]), cloud.colors, cloud.normals]
+        )
     count = 0 if config.anchored else config.decoder.queries
     voxel_cuts = np.searchsorted(sequence_of[grid.items], np.arange(1, len(samples)))
     queries = [
@@ -172,11 +190,13 @@ def collate(samples: Sequence[Sample], config: ReScene4DConfig) -> Batch:
     ]
     return Batch(
         grid=grid,
+        sequences=sequence_of,
         features=torch.from_numpy(group_means(features, voxels, len(grid))),
         levels=_levels(grid, coordinates, members, sequence_of, config.decoder.levels),
         superpoints=superpoints,
         query_positions=torch.from_numpy(np.stack(queries)),
         classes=torch.from_numpy(classes),
+        instances=torch.from_numpy(instances),
     )
 
 
@@ -199,18 +219,20 @@ def _scaled(coordinates: np.ndarray, sequences: np.ndarray) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _targets(samples: Sequence[Sample], owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _targets(samples: Sequence[Sample], owners: np.ndarray) -> tuple[np.ndarray, ...]:
     present = [
         [instance for instance in np.unique(row).tolist() if instance in sample.classes]
         for sample, row in zip(samples, owners, strict=True)
     ]
     targets = np.full(owners.shape, -1)
     classes = np.full((len(samples), max(1, *map(len, present))), NO_CLASS)
+    ids = np.zeros_like(classes)
     for row, instances in enumerate(present):
+        ids[row, : len(instances)] = instances
         for column, instance in enumerate(instances):
             targets[row, owners[row] == instance] = column
             classes[row, column] = samples[row].classes[instance]
-    return targets, classes
+    return targets, classes, ids
 
 
 def _levels(

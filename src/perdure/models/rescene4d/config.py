@@ -1,6 +1,6 @@
 """ReScene4D's settings. The defaults are the paper's, with every departure from it off."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -39,6 +39,10 @@ class LossConfig(Config):
 
 
 class ReScene4DConfig(Config):
+    method: Literal["rescene4d", "semantic", "geometric", "superimposed", "propagated"] = (
+        "rescene4d"
+    )
+    """ReScene4D, or one of the baselines on the same network."""
     voxel_size: PositiveFloat = 0.02
     backbone: BackboneConfig = UNetConfig()
     decoder: DecoderConfig = DecoderConfig()
@@ -47,6 +51,12 @@ class ReScene4DConfig(Config):
     """Pull together the features of one object's superpoints, within and across stages."""
     st_masking: bool = False
     """Let a query attend to a voxel if it may attend to that voxel in any stage."""
+    st_serialization: bool = False
+    """Let PTv3's decoder attend along curves that run through all the stages at once."""
+    memory: bool = True
+    """Follow three or more scans with the object memory. The paper takes them all at once."""
+    match_threshold: float = Field(0.9, ge=-1, le=1)
+    """The least cosine at which features alone make two segments one object."""
     top_k: PositiveInt = 100
     """The most objects that inference returns, unless it is `linked`."""
 
@@ -61,6 +71,15 @@ class ReScene4DConfig(Config):
     def _fits(self) -> Self:
         if max(self.decoder.levels) >= self.backbone.levels:
             raise ValueError(f"decoder.levels must be below the backbone's {self.backbone.levels}")
+        if self.st_serialization and self.backbone.name != "ptv3":
+            raise ValueError("st_serialization needs a ptv3 backbone; a U-Net has no curves")
+        if self.method != "rescene4d" and (self.st_serialization or self.st_masking):
+            raise ValueError(
+                f"the {self.method} baseline has no stages to share between; set "
+                "model.st_serialization and model.st_masking to false"
+            )
+        if self.linked and not self.memory:
+            raise ValueError("linked needs the memory; set model.memory=true")
         if self.anchored and not self.geometry:
             raise ValueError("anchored needs geometry; set model.geometry=true")
         if self.linked and not self.anchored:

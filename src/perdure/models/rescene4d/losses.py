@@ -10,15 +10,20 @@ from perdure.core.records import NO_CLASS
 from perdure.models.rescene4d.anchors import Anchors
 from perdure.models.rescene4d.batch import Batch
 from perdure.models.rescene4d.config import LossConfig
-from perdure.models.rescene4d.network import ReScene4D
+from perdure.models.rescene4d.network import Output, ReScene4D
 from perdure.models.rescene4d.pairing import PairingHead, partner_log_probabilities
 
 _MAX_COSINE = 0.99999
 
 
-def losses(model: ReScene4D, batch: Batch) -> dict[str, Tensor]:
-    """Run the model, and give the weighted terms whose sum is the loss."""
-    output, config = model(batch), model.config
+def supervise(
+    model: ReScene4D, output: Output, batch: Batch, carried: Int[Tensor, "b k"] | None = None
+) -> tuple[dict[str, Tensor], Int[Tensor, "b q"]]:
+    """The weighted terms whose sum is the loss, and each query's target in the last layer.
+
+    `carried` fixes the targets of the last queries, which came from an earlier pass.
+    """
+    config, own = model.config, slice(model.config.decoder.queries)
     superpoints, weights = batch.superpoints, config.loss
     with torch.autocast(batch.features.device.type, enabled=False):
         classes, masks = output.classes.float(), output.masks.float()
@@ -28,7 +33,14 @@ def losses(model: ReScene4D, batch: Batch) -> dict[str, Tensor]:
         if output.anchors is None:
             importance = superpoints.valid.float()
             bce, dice = mask_costs(masks, truth, importance)
-            assigned = hungarian(classes, bce, dice, batch.classes, truth.any(-1), weights)
+            assigned = hungarian(
+                classes[:, :, own],
+                bce[:, :, own],
+                dice[:, :, own],
+                batch.classes,
+                truth.any(-1),
+                weights,
+            )
         else:
             # Larger superpoints matter more to IoU, but small ones mark where objects end.
             importance = superpoints.sizes.sqrt()
@@ -36,6 +48,8 @@ def losses(model: ReScene4D, batch: Batch) -> dict[str, Tensor]:
             bce, dice = mask_costs(masks, truth, importance)
             assigned = superpoints.targets.gather(1, output.anchors.rows).expand(len(masks), -1, -1)
             terms |= _anchor_losses(output.anchors, batch, truth, importance)
+        if carried is not None:
+            assigned = torch.cat([assigned, carried.expand(len(masks), -1, -1)], -1)
 
         matched = assigned >= 0
         share = matched / matched.sum(-1, True).clamp(min=1) / masks.shape[1]
@@ -55,7 +69,7 @@ def losses(model: ReScene4D, batch: Batch) -> dict[str, Tensor]:
             terms["pairing"] = 2 * _pairing_loss(
                 model.pairing, output.features.float(), batch, truth
             )
-    return terms
+    return terms, assigned[-1]
 
 
 def mask_costs(
@@ -140,7 +154,8 @@ def _pairing_loss(
     segments = in_stage[:, :, None] & truth.bool()[:, None]
     present = segments.any(-1)
     stages = every[:, None].where(present, -1).flatten(1)
-    logits = head(features, superpoints, segments.flatten(1, 2))
+    described = head.describe(features, superpoints, segments.flatten(1, 2))
+    logits = head(described, described)
     partners, none = partner_log_probabilities(logits, stages, len(every))
     shape = len(truth), len(every), objects, len(every)
     own = partners.view(*shape, objects).diagonal(dim1=2, dim2=4)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
@@ -24,6 +25,8 @@ class Output:
     masks: Float[Tensor, "layers b q s"]
     features: Float[Tensor, "b s d"]
     anchors: Anchors | None
+    queries: Float[Tensor, "b q 2*d"]
+    """The final content of each query, and its position."""
 
 
 class ReScene4D(nn.Module):
@@ -31,7 +34,9 @@ class ReScene4D(nn.Module):
         super().__init__()
         self.config = config
         width = config.decoder.width
-        self.backbone = build_backbone(config.backbone, input_width(config))
+        self.backbone = build_backbone(
+            config.backbone, input_width(config), config.st_serialization
+        )
         self.mask_features = nn.Linear(self.backbone.widths[0], width)
         self.encoding = FourierEncoding(width)
         self.query_positions = mlp(width, width, width)
@@ -46,12 +51,22 @@ class ReScene4D(nn.Module):
         if config.geometry:
             self.describe = mlp(width + descriptors.SUPERPOINT_WIDTH, 2 * width, width)
         self.anchor = AnchorHead(width, classes) if config.anchored else None
-        self.pairing = PairingHead(width) if config.linked else None
+        self.pairing = (
+            PairingHead(width) if config.linked and config.method == "rescene4d" else None
+        )
 
-    def forward(self, batch: Batch, queries_wanted: int | None = None) -> Output:
-        """`queries_wanted` changes the number of anchored queries, which have no weights."""
+    def forward(
+        self,
+        batch: Batch,
+        queries_wanted: int | None = None,
+        carried: Float[Tensor, "b k 2*d"] | None = None,
+    ) -> Output:
+        """`queries_wanted` changes the number of anchored queries, which have no weights.
+
+        `carried` are `Output.queries` of an earlier pass, to be refined after this one's own.
+        """
         decoder, superpoints = self.config.decoder, batch.superpoints
-        pyramid = self.backbone(batch.features, batch.grid)
+        pyramid = self.backbone(batch.features, batch.grid, batch.sequences)
         # Pooling before the linear projection gives the same means, on far fewer rows.
         pooled = superpoints.from_voxels(pyramid[0].float()).unflatten(0, superpoints.valid.shape)
         features = self.mask_features(pooled)
@@ -68,6 +83,8 @@ class ReScene4D(nn.Module):
                 self.encoding(at_rows(superpoints.positions, anchors.rows))
             )
             queries = at_rows(features, anchors.rows)
+        if carried is not None:
+            queries, places = torch.cat([torch.cat([queries, places], -1), carried], 1).chunk(2, -1)
 
         encodings = {index: self.encoding(level.positions) for index, level in batch.levels.items()}
         predictions = [self._predict(queries, features, anchors)]
@@ -84,7 +101,7 @@ class ReScene4D(nn.Module):
                     predictions.clear()
                 predictions.append(self._predict(queries, features, anchors))
         classes, masks = (torch.stack(part) for part in zip(*predictions, strict=True))
-        return Output(classes, masks, features, anchors)
+        return Output(classes, masks, features, anchors, torch.cat([queries, places], -1))
 
     def _keys(self, level: Level, most: int) -> tuple[Tensor, Tensor]:
         """The voxels to attend to: all of them, or in training a fresh sample."""
@@ -102,6 +119,7 @@ class ReScene4D(nn.Module):
         width = features.shape[-1]
         masks = embedding[..., :width] @ features.mT
         if anchors is not None:
-            related = (anchors.relations @ embedding[..., width:, None]).squeeze(-1)
-            masks = masks * width**-0.5 + related
+            own = anchors.rows.shape[1]
+            related = (anchors.relations @ embedding[:, :own, width:, None]).squeeze(-1)
+            masks = masks * width**-0.5 + F.pad(related, (0, 0, 0, masks.shape[1] - own))
         return self.classes(queries), masks

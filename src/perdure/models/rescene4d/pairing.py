@@ -1,5 +1,6 @@
 """Whether two segments of different scans are one object, for `model.linked`."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
@@ -9,6 +10,7 @@ from perdure.models.rescene4d import descriptors
 from perdure.models.rescene4d.batch import COLOR_MEAN, COLOR_STD, Superpoints
 from perdure.models.rescene4d.decoder import mlp
 
+_EMBEDDED = 32
 _MEASURED = 16 + 3 + 3 + 3 + 2 + 1
 
 
@@ -17,39 +19,57 @@ class PairingHead(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.embed = nn.Sequential(nn.LayerNorm(width), mlp(width, width, 32))
+        self.embed = nn.Sequential(nn.LayerNorm(width), mlp(width, width, _EMBEDDED))
         self.compare = nn.Sequential(
-            nn.Linear(32 + 2 * _MEASURED + 3, width), nn.ReLU(inplace=True), mlp(width, width, 1)
+            nn.Linear(_EMBEDDED + 2 * _MEASURED + 3, width),
+            nn.ReLU(inplace=True),
+            mlp(width, width, 1),
         )
 
-    def forward(
+    def describe(
         self,
         features: Float[Tensor, "b s d"],
         superpoints: Superpoints,
         segments: Bool[Tensor, "b n s"],
-    ) -> Float[Tensor, "b n n"]:
-        """The log-odds of each pair against a segment having no partner. It is symmetric."""
+    ) -> Float[Tensor, "b n k"]:
+        """All that `forward` needs of each segment: an embedding, measurements and its centre."""
         with torch.no_grad(), torch.autocast(features.device.type, enabled=False):
             masses = segments * superpoints.sizes[:, None]
             shares = masses / masses.sum(-1, keepdim=True).clamp(min=1)
             centres = shares @ superpoints.centres
             measured = _measure(shares, masses.sum(-1), centres, superpoints)
-        embedded = self.embed(shares @ features)
-        apart = (centres[:, :, None] - centres[:, None]).norm(dim=-1)
-        hues = measured[..., :16] / 3
-        directions = F.normalize(embedded, dim=-1)
-        whole = [-(apart + 0.02).log(), 8 * (hues @ hues.mT - 0.8), 2 * directions @ directions.mT]
-        pairs = torch.cat(
-            [
-                (embedded[:, :, None] - embedded[:, None]).abs(),
-                (measured[:, :, None] - measured[:, None]).abs(),
-                (measured[:, :, None] + measured[:, None]) / 8,
-                torch.stack(whole, -1),
-            ],
-            -1,
+        return torch.cat([self.embed(shares @ features), measured, centres], -1)
+
+    def forward(
+        self, a: Float[Tensor, "b n k"], b: Float[Tensor, "b m k"]
+    ) -> Float[Tensor, "b n m"]:
+        """The log-odds of each pair against a segment having no partner. It is symmetric."""
+        (looks, measured, centres), (other_looks, other_measured, other_centres) = (
+            side.split([_EMBEDDED, _MEASURED, 3], -1) for side in (a[:, :, None], b[:, None])
         )
-        logits: Tensor = 4 * self.compare(pairs).squeeze(-1).float()
+        whole = [
+            -((centres - other_centres).detach().norm(dim=-1) + 0.02).log(),
+            8 * ((measured * other_measured)[..., :16].sum(-1) / 9 - 0.8),
+            2 * F.cosine_similarity(looks, other_looks, dim=-1),
+        ]
+        pairs = [
+            (looks - other_looks).abs(),
+            (measured - other_measured).abs(),
+            (measured + other_measured) / 8,
+            torch.stack(whole, -1),
+        ]
+        logits: Tensor = 4 * self.compare(torch.cat(pairs, -1)).squeeze(-1).float()
         return logits
+
+    def recall(
+        self, objects: Float[np.ndarray, "e views k"], segments: Float[np.ndarray, "n k"]
+    ) -> Float[np.ndarray, "e n"]:
+        """The mean log-odds over each object's views, all taken to be where the newest was."""
+        device = next(self.parameters()).device
+        views = torch.tensor(objects, device=device)
+        views[..., -3:] = views[:, :1, -3:].clone()
+        odds: Tensor = self(views, torch.tensor(segments, device=device)[None])
+        return odds.mean(1).cpu().numpy()
 
 
 def _measure(shares: Tensor, sizes: Tensor, centres: Tensor, superpoints: Superpoints) -> Tensor:

@@ -1,17 +1,15 @@
 """The interface behind which sparse convolution sits, and the built-in engine."""
 
 from collections.abc import Callable
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from perdure.models.sparse import cpu
+from perdure.models.sparse import cpu, spconv
 from perdure.models.sparse.grid import KernelMap
-
-EngineName = Literal["builtin"]
 
 
 class Engine(Protocol):
@@ -39,7 +37,14 @@ def builtin(
     return apply(features.to(dtype), weight.to(dtype), pairs)
 
 
-ENGINES: dict[EngineName, Engine] = {"builtin": builtin}
+def spconv_on_cuda(
+    features: Float[Tensor, "sources a"], weight: Float[Tensor, "taps a b"], pairs: KernelMap
+) -> Float[Tensor, "targets b"]:
+    """spconv's CPU build cannot train and is wrong on two threads, so it is never used there."""
+    return (spconv.convolve if features.is_cuda else builtin)(features, weight, pairs)
+
+
+ENGINES: dict[str, Engine] = {"builtin": builtin, "spconv": spconv_on_cuda}
 
 
 class _Convolution(torch.autograd.Function):

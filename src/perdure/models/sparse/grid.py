@@ -50,6 +50,22 @@ class KernelMap:
             self._copies[device] = list(zip(sources, targets, strict=True))
         return self._copies[device]
 
+    @cached_property
+    def _tables(self) -> dict[torch.device, tuple[torch.Tensor, torch.Tensor]]:
+        return {}
+
+    def padded(self, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+        """The pairs as `[2, taps, longest]`, padded with -1, and their number in each tap."""
+        if device not in self._tables:
+            counts = np.diff(self.starts).astype(np.int32)
+            table = np.full((2, len(counts), counts.max()), -1, np.int32)
+            table[:, np.arange(counts.max()) < counts[:, None]] = self.sources, self.targets
+            self._tables[device] = (
+                torch.from_numpy(table).to(device),
+                torch.from_numpy(counts).to(device),
+            )
+        return self._tables[device]
+
 
 class Grid:
     """The occupied voxels of a batch, as sorted, distinct keys from `core.voxels`.

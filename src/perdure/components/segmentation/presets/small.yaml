@@ -1,5 +1,6 @@
 # Furnished rooms on two CPU cores. `perdure demo` uses this.
-prepare: {spacing: 0.05, neighbours: 12, use_faces: false, threshold: 0.2, min_points: 10,
+prepare: {spacing: 0.05, neighbours: 12, use_faces: false, use_segments: false,
+          threshold: 0.2, min_points: 10,
           color_weight: 0.6, max_extent: 0.9}
 model:
   voxel_size: 0.08

@@ -1,5 +1,6 @@
 # Objects of 5 to 30 cm and a few dozen labelled scans, on two CPU cores.
-prepare: {spacing: 0.007, neighbours: 12, use_faces: false, threshold: 0.1, min_points: 12,
+prepare: {spacing: 0.007, neighbours: 12, use_faces: false, use_segments: false,
+          threshold: 0.1, min_points: 12,
           color_weight: 0.2, max_extent: 0.09}
 model:
   voxel_size: 0.01

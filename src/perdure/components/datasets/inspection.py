@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from perdure.components.scans import rules
-from perdure.components.scans.dataset import ScanDataset
+from perdure.components.datasets import rules
+from perdure.components.datasets.base import Episode, ScanDataset
 from perdure.components.scans.fingerprint import Fingerprint, find_copies, fingerprint
-from perdure.components.scans.plausibility import Outline, Registration, likeliest_up, registration
+from perdure.components.scans.plausibility import Outline, Registration, floor_scores, registration
 from perdure.components.scans.prepare import MIN_POINTS
 from perdure.components.validation import Inspection, Row, Suite
 from perdure.core.errors import InputError
@@ -20,6 +20,7 @@ from perdure.metrics.matching import MIN_VERTICES
 
 _MAX_EXTENT, _MAX_SPACING = 100.0, 0.25
 _NAMED = 3
+_PUBLISHED_ODDITIES = ("units", "up_axis", "misregistered", "class_change", "mixed_twins")
 
 
 @dataclass
@@ -29,6 +30,7 @@ class _Findings:
     files: list[Row] = field(default_factory=list)
     geometry: list[Row] = field(default_factory=list)
     fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
+    colorless: list[str] = field(default_factory=list)
     totals: Counter[str] = field(default_factory=Counter)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     """Vertices, by instance and label."""
@@ -50,7 +52,12 @@ def inspect_dataset(dataset: ScanDataset, for_training: bool) -> Inspection:
         Suite("scenes", [_scene_row(dataset, n, found[n], leaks[n]) for n in names], rules.SCENES),
         Suite("splits", _split_rows(dataset, found, for_training), rules.SPLITS),
     ]
-    return Inspection(suites, totals)
+    notes = list(dataset.notes)
+    if bare := [path for findings in results for path in findings.colorless]:
+        notes.append(
+            f"{len(bare):,} of {totals['scans']:,} scans are colourless, such as {bare[0]}."
+        )
+    return Inspection(suites, totals, notes)
 
 
 def measure_geometry(outlines: dict[str, Outline]) -> list[dict[str, Any]]:
@@ -59,7 +66,9 @@ def measure_geometry(outlines: dict[str, Outline]) -> list[dict[str, Any]]:
     earlier = None
     for name, outline in outlines.items():
         oversize = max(outline.extent / _MAX_EXTENT, outline.spacing / _MAX_SPACING)
-        up, sideways = likeliest_up(outline)
+        scores = floor_scores(outline)
+        upright = scores.pop("+z")
+        up = max(scores, key=scores.__getitem__)
         fit = Registration(1.0) if earlier is None else registration(outlines[earlier], outline)
         rows.append(
             {
@@ -67,7 +76,7 @@ def measure_geometry(outlines: dict[str, Outline]) -> list[dict[str, Any]]:
                 "extent": outline.extent,
                 "spacing": outline.spacing,
                 "oversize": oversize,
-                "sideways": sideways,
+                "sideways": scores[up] / upright,
                 "overlap": fit.overlap,
                 "gain": fit.gain if fit.overlap >= rules.MIN_OVERLAP else 0.0,
                 "_up": up,
@@ -77,6 +86,10 @@ def measure_geometry(outlines: dict[str, Outline]) -> list[dict[str, Any]]:
         )
         earlier = name
     return rows
+
+
+def _about(dataset: ScanDataset, name: str) -> dict[str, Any]:
+    return {"scene": name, "_excused": _PUBLISHED_ODDITIES if dataset.is_published(name) else ()}
 
 
 def _inspect_scene(dataset: ScanDataset, name: str) -> _Findings:
@@ -104,12 +117,13 @@ def _inspect_scene(dataset: ScanDataset, name: str) -> _Findings:
             "_unknown": ", ".join(map(str, sorted(unknown)[:10])),
         }
         findings.totals.update(points=len(finite), colored_scans=int(scan.colors is not None))
+        findings.colorless += [path] * (scan.colors is None)
         if finite.sum() >= MIN_POINTS:
             points = scan.points.compress(finite, 0)
             findings.fingerprints[path] = fingerprint(points).tolist()
-            instances = None if scan.instances is None else scan.instances[finite]
-            outlines[path] = Outline.of(points, instances)
-    findings.geometry = [{"scene": name} | row for row in measure_geometry(outlines)]
+            if dataset.is_registered(path):
+                outlines[path] = Outline.of(scan, finite)
+    findings.geometry = [_about(dataset, name) | row for row in measure_geometry(outlines)]
     return findings
 
 
@@ -118,7 +132,7 @@ def _count_labels(scan: Scan, path: str, findings: _Findings) -> set[int]:
     if scan.instances is None:
         return set()
     ids, rows = np.unique(scan.instances, return_inverse=True)
-    findings.totals["instances"] += int(np.count_nonzero(ids))
+    findings.totals["instances"] += int(np.count_nonzero(ids)) + scan.structures
     if scan.labels is None:
         return set()
     labels, columns = np.unique(scan.labels, return_inverse=True)
@@ -143,10 +157,10 @@ def _scene_row(dataset: ScanDataset, name: str, findings: _Findings, leaks: Sequ
     ]
     mixed = [
         str(list(group))
-        for group in dataset.scenes[name].ambiguous
+        for group in dataset.changes(Episode(name, name, dataset.scenes[name].scans)).ambiguous
         if len({next(iter(labels[member])) for member in group if member in labels}) > 1
     ]
-    row: dict[str, Any] = {"scene": name, "split": dataset.scenes[name].split}
+    row = _about(dataset, name) | {"split": dataset.scenes[name].split}
     for column, items in (("class_changes", changes), ("mixed_groups", mixed), ("leaks", leaks)):
         row |= {column: len(items), f"_{column}": "; ".join(items[:_NAMED])}
     return row
@@ -183,7 +197,9 @@ def _leaks(dataset: ScanDataset, found: dict[str, _Findings]) -> dict[str, list[
 
 def _split_rows(dataset: ScanDataset, found: dict[str, _Findings], for_training: bool) -> list[Row]:
     present = {scene.split for scene in dataset.scenes.values()}
-    needed = ("train", "val") if for_training or "train" in present else present & {"val"}
+    # Part of a published dataset can be checked on its own, whichever split it falls in.
+    meant_for_training = for_training or ("train" in present and not dataset.published)
+    needed = ("train", "val") if meant_for_training else present & {"val"}
     rows: list[Row] = []
     for split in needed:
         scenes = [found[name] for name in found if dataset.scenes[name].split == split]

@@ -16,7 +16,7 @@ def _too_large(row: Row) -> str:
 
 
 FILES = [
-    Rule("unreadable", "The file is a whole PLY", "unreadable", lambda r: r["_error"], high=0),
+    Rule("unreadable", "The file is whole", "unreadable", lambda r: r["_error"], high=0),
     Rule(
         "unlabelled",
         "Training and validation scans have instances and labels",
@@ -149,7 +149,7 @@ SPLITS = [
         "scenes",
         lambda r: (
             f"The split '{r['split']}' is empty, and training needs both train and val. "
-            f"Give some scenes `split: {r['split']}` in dataset.yaml."
+            f"Add scenes to it; in a dataset.yaml, with `split: {r['split']}`."
         ),
         low=1,
     ),

@@ -1,11 +1,11 @@
-"""A dataset of rescanned scenes, and the scan folder that describes one."""
+"""The scan folder: a user's own scans, listed in a `dataset.yaml`."""
 
+import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -15,13 +15,12 @@ from pydantic import (
     model_validator,
 )
 
-from perdure.components.scans.ply import read_ply
+from perdure.components.datasets.base import MAX_SCANS_A_SCENE, Changes, Episode, ScanDataset, Scene
+from perdure.components.scans.formats import companions, read_scan
 from perdure.core.config import Config, parse, read_yaml
-from perdure.core.errors import InputError
 from perdure.core.records import Scan
 
 INDEX = "dataset.yaml"
-MAX_SCANS_A_SCENE = 24
 Split = Literal["train", "val", "test"]
 
 
@@ -58,7 +57,7 @@ _Ids = Annotated[tuple[PositiveInt, ...], BeforeValidator(_blank_as_empty)]
 _IdLists = Annotated[tuple[_Ids, ...], BeforeValidator(_blank_as_empty)]
 
 
-class Scene(_Entry):
+class _Scene(_Entry):
     split: Annotated[Split, BeforeValidator(_split)]
     scans: tuple[str, ...] = Field(min_length=1, max_length=MAX_SCANS_A_SCENE)
     """Paths from the dataset's folder, in time order."""
@@ -93,7 +92,7 @@ class Scene(_Entry):
 class _Index(_Entry):
     format: int = Field(1, ge=1, le=1)
     classes: dict[PositiveInt, str] = Field(default={}, max_length=4096)
-    scenes: dict[Annotated[str, AfterValidator(_file_name)], Scene] = Field(min_length=1)
+    scenes: dict[Annotated[str, AfterValidator(_file_name)], _Scene] = Field(min_length=1)
 
     @field_validator("classes")
     @classmethod
@@ -103,46 +102,35 @@ class _Index(_Entry):
         return dict(sorted(classes.items()))
 
 
-@dataclass(frozen=True)
-class ScanDataset:
-    root: Path
-    classes: dict[int, str]
-    scenes: dict[str, Scene]
+@dataclass
+class ScanFolder(ScanDataset):
+    _entries: dict[str, _Scene] = field(default_factory=dict)
+
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        return (path / INDEX).is_file() or (path.name == INDEX and path.is_file())
 
     @classmethod
     def open(cls, path: Path) -> Self:
         """Open a scan folder, given as the folder or as its index."""
         index = path if path.is_file() else path / INDEX
         content = parse(_Index, read_yaml(index, typed=False), index)
-        return cls(index.parent, content.classes, content.scenes)
+        scenes = {name: Scene(s.split, s.scans, s.room) for name, s in content.scenes.items()}
+        return cls(index.parent, content.classes, scenes, [], content.scenes)
 
-    def files(self) -> list[str]:
-        scans = (scan for scene in self.scenes.values() for scan in scene.scans)
-        return [INDEX, *dict.fromkeys(scans)]
+    def index_files(self) -> list[str]:
+        return [INDEX]
 
-    def split(self, split: str) -> dict[str, Scene]:
-        scenes = {name: scene for name, scene in self.scenes.items() if scene.split == split}
-        if not scenes:
-            present = sorted({scene.split for scene in self.scenes.values()})
-            raise InputError(
-                f"{self.root / INDEX} has no scene in the split '{split}', only in "
-                f"{', '.join(present)}. Choose one of those, or give some scenes `split: {split}`."
-            )
-        return scenes
+    def scan_files(self, scan: str) -> list[str]:
+        return [
+            scan,
+            *(posixpath.join(posixpath.dirname(scan), n) for n in companions(self.root / scan)),
+        ]
 
-    def room(self, name: str) -> str:
-        """The unit of independence that a scene belongs to."""
-        return self.scenes[name].room or name
+    def read(self, scan: str, *, labelled: bool = True) -> Scan:
+        return read_scan(self.root / scan, labelled=labelled)
 
-    def read(self, scan: str) -> Scan:
-        return read_ply(self.root / scan)
-
-    def read_labelled(self, scan: str) -> tuple[Scan, np.ndarray, np.ndarray]:
-        """A scan with its instances and labels."""
-        content = self.read(scan)
-        if content.instances is None or content.labels is None:
-            raise InputError(
-                f"{self.root / scan} lacks the vertex properties `instance` and `label`. "
-                "Add them, or use a split that is labelled."
-            )
-        return content, content.instances, content.labels
+    def changes(self, episode: Episode) -> Changes:
+        entry, later = self._entries[episode.scene], slice(len(episode.scans) - 1)
+        moved = None if entry.moved is None else sorted(set().union(*entry.moved[later]))
+        return Changes(entry.ambiguous, moved, sorted(set().union(*entry.deformed[later])))

@@ -5,15 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
+from perdure.components.datasets.base import ScanDataset
 from perdure.components.provenance import source_digest
-from perdure.components.scans.dataset import ScanDataset
-from perdure.components.scans.prepare import PrepareConfig, Prepared, prepare_scan
-from perdure.core.errors import blaming
+from perdure.components.scans.prepare import PrepareConfig, Prepared, prepare_named
 from perdure.core.files import file_digest, replacing, value_digest
 from perdure.core.records import Cloud
 
 PREPARATION_CODE = (
+    "components/datasets/nyu40.py",
+    "components/datasets/rscan.py",
+    "components/datasets/scannet.py",
     "components/scans/fingerprint.py",
+    "components/scans/formats.py",
     "components/scans/ply.py",
     "components/scans/ply_file.py",
     "components/scans/prepare.py",
@@ -38,7 +41,10 @@ class PreparedScans:
 
     def digest(self, scan: str) -> str:
         if scan not in self._digests:
-            self._digests[scan] = file_digest(self.dataset.root / scan)
+            files = [
+                file_digest(self.dataset.root / name) for name in self.dataset.scan_files(scan)
+            ]
+            self._digests[scan] = value_digest([files, self.dataset.scan_context(scan)])
         return self._digests[scan]
 
     def load(self, scan: str) -> Prepared:
@@ -51,9 +57,7 @@ class PreparedScans:
                 return Prepared(Cloud(**arrays), **whole)
             except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
                 pass  # Missing or damaged, which the archive's checksums tell: make it again.
-        content = self.dataset.read(scan)
-        with blaming(self.dataset.root / scan):
-            prepared = prepare_scan(content, self.config)
+        prepared = prepare_named(self.dataset.root / scan, self.dataset.read(scan), self.config)
         self.computed.add(scan)
         if entry is not None:
             whole = {f"scan_{name}": getattr(prepared, name) for name in _OF_THE_SCAN}

@@ -1,0 +1,1 @@
+"""Datasets of rescans: scan folders, 3RScan and ScanNet."""
