@@ -57,7 +57,7 @@ def perdure(*arguments, cwd, status=0, env=None):
     """Run a command in its own process, and check its status."""
     command = [sys.executable, "-m", "perdure", *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-    assert done.returncode == status, done.stdout + done.stderr
+    assert done.returncode in np.atleast_1d(status), done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 from perdure.components.segmentation.settings import SegmentationSettings
 from perdure.core.config import flatten
+from perdure.models.backbones.config import PTv3Config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -26,4 +27,5 @@ def test_links_lead_somewhere():
 def test_every_setting_is_documented():
     words = set(re.findall(r"\w+", (ROOT / "docs" / "settings.md").read_text()))
     keys = flatten(SegmentationSettings().model_dump(exclude={"format", "task"}))
-    assert [key for key in keys if key.split(".")[-1] not in words | {"name"}] == []
+    keys |= PTv3Config().model_dump()
+    assert [key for key in keys if key.split(".")[-1] not in words] == []

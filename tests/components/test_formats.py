@@ -47,7 +47,8 @@ def text_pcd(kind, spell):
             f"{x} {y} {z} {spell(rgb)}\n" for (x, y, z), rgb in zip(POINTS, packed, strict=True)
         )
         path.write_text(
-            f"# .PCD v0.7\nVERSION 0.7\nFIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F {kind}\nCOUNT 1 1 1 1\n"
+            f"# .PCD v0.7\nVERSION 0.7\nFIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F {kind}\n"
+            "COUNT 1 1 1 1\n"
             f"WIDTH 60\nHEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS 60\nDATA ascii\n{''.join(rows)}"
         )
 
@@ -126,11 +127,9 @@ def test_an_obj_with_two_materials_seams_and_a_loose_vertex(tmp_path):
         Image.new("RGB", (4, 4), color).save(tmp_path / f"{name}.png")
     (tmp_path / "m.mtl").write_text("newmtl r\nmap_Kd r.png\nnewmtl b\nmap_Kd b.png\n")
     vertices = "".join(f"v {i} {i * i} 0\n" for i in range(8))
-    (tmp_path / "a.obj").write_bytes(
-        f"mtllib m.mtl\n{vertices}vt 0 0\nvt .5 .5\nusemtl r\nf 1/1 2/2 3/1 4/2\nusemtl b\nf 5/2 6/1 7/1\n".replace(
-            "\n", "\r\n"
-        ).encode()
-    )
+    faces = "usemtl r\nf 1/1 2/2 3/1 4/2\nusemtl b\nf 5/2 6/1 7/1\n"
+    text = f"mtllib m.mtl\n{vertices}vt 0 0\nvt .5 .5\n{faces}"
+    (tmp_path / "a.obj").write_text(text, newline="\r\n")
     scan = read_scan(tmp_path / "a.obj")
     assert (scan.points[:, 0].tolist(), len(scan.faces)) == (list(range(8)), 3)
     assert scan.colors[:7].tolist() == [[1, 0, 0]] * 4 + [[0, 0, 1]] * 3

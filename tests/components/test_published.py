@@ -1,4 +1,4 @@
-"""3RScan and ScanNet, on files written by hand from their documented layouts and by the generator."""
+"""3RScan and ScanNet, on small files typed from their documented layouts, and generated ones."""
 
 import json
 import shutil

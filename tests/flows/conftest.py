@@ -1,9 +1,11 @@
+import json
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+from perdure.cli.main import main
 from perdure.components.creation import init_workspace
 from tests.helpers import TINY, perdure, perdure_json
 
@@ -71,3 +73,17 @@ def exported(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported") / "model"
     perdure("export", "1", folder, cwd=trained[0])
     return folder
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in the test's own process, for speed, and gives its JSON."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, status=0):
+        code = main([*map(str, arguments), "--json"])
+        output = capsys.readouterr()
+        assert code == status, output.err
+        return json.loads(output.out)
+
+    return call

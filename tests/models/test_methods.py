@@ -31,8 +31,10 @@ def trained(method, linked=True):
     config = override(LINKED if linked else PUBLISHED, ["st_masking=false", f"method={method}"])
     model, rng = build(config), np.random.default_rng(0)
     runner, optimizer = METHODS[method](model), torch.optim.AdamW(model.parameters(), 1.5e-3)
-    for _ in range(350 if linked else 700):
+    steps = 350 if linked else 1000
+    for _ in range(steps):
         clouds = [scan(rng, without=[rng.integers(1, 9)]) for _ in range(2)]
+        optimizer.param_groups[0]["lr"] *= 1 - 2 / steps
         optimizer.zero_grad()
         sum(
             runner.losses(runner.batch([Sample(clouds, {1: 0, 2: 0, 3: 1})], config)).values()

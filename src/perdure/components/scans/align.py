@@ -1,6 +1,6 @@
 """Rigid registration: of a rescan that is in another frame, and of an object that has moved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
@@ -13,6 +13,7 @@ from perdure.core.geometry import apply, plane_normals, rigid, rotation
 _CELLS = 40
 _PROBES = 1500
 _CANDIDATES = 6
+_DETAIL_WEIGHT = 0.4
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,34 @@ def align_scans(target: Target, points: np.ndarray, colors: np.ndarray | None) -
     probes, probe_colors = points[:_PROBES], None if colors is None else colors[:_PROBES]
     ranked = [pose for _, pose in sorted(found, key=lambda item: -item[0])]
     starts = _distinct(ranked, probes, radius / 4)[:_CANDIDATES]
-    fits = [target.rate(target.refine(p, probes, 3 * cell), probes, probe_colors) for p in starts]
+    # Walls and floor fit a room back to front as well; what stands in it tells which way is right.
+    detail, fits = _off_large_planes(points, target.reach), []
+    for start in starts:
+        # Objects that moved can drag a fit along a plane, so it is also tried without them.
+        poses = [
+            target.refine(start, own, 3 * cell) for own in (probes, np.delete(probes, detail, 0))
+        ]
+        fit = max((target.rate(p, probes, probe_colors) for p in poses), key=lambda fit: fit.score)
+        pose = fit.fixed_from_moving
+        if len(detail) > _PROBES // 50:
+            bonus = target.rate(pose, points[detail], None if colors is None else colors[detail])
+            fit = replace(fit, score=fit.score + _DETAIL_WEIGHT * bonus.score)
+        fits.append(fit)
     fits.sort(key=lambda fit: -fit.score)
     kept = _distinct([fit.fixed_from_moving for fit in fits], probes, radius / 4)
     return [fit for fit in fits if any(fit.fixed_from_moving is pose for pose in kept)]
+
+
+def _off_large_planes(points: np.ndarray, reach: float) -> np.ndarray:
+    """The rows of the probes that lie on no plane which holds many of the others."""
+    probes = points[:_PROBES] - points[0]
+    near = KDTree(points).query(points[:_PROBES], range(1, min(16, len(points)) + 1))[1]
+    normals = plane_normals(points, near)
+    heights = normals @ probes.T - (normals * probes).sum(1, keepdims=True)
+    coplanar = (np.abs(heights) < reach) & (np.abs(normals @ normals.T) > 0.9)
+    # Points at a plane's edge have stray normals, so they are known by its height instead.
+    large = np.flatnonzero(coplanar.mean(1) > 0.07)
+    return np.flatnonzero((np.abs(heights[large]) < reach / 2).sum(0) <= 0.03 * len(large))
 
 
 def _distinct(poses: list[np.ndarray], points: np.ndarray, distance: float) -> list[np.ndarray]:

@@ -123,44 +123,44 @@ def _storable(columns: _Columns) -> _Columns:
 
 def _load_obj(path: Path, texture: Path | None) -> PlyData:
     import trimesh
+    from scipy.spatial import KDTree
 
-    # trimesh drops the vertices after the last that a face uses, and makes a mesh a material.
+    # trimesh splits vertices at seams and drops loose ones, and its `maintain_order` mixes up
+    # texture coordinates. So the file's own vertices are read here, and matched by position.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = [line for line in file if line.startswith(("v ", "v\t"))]
     if not lines:
         raise ValueError("it has no vertices")
-    points = np.loadtxt(lines, usecols=(1, 2, 3), ndmin=2)
-    scene = trimesh.load_scene(
-        path, "obj", process=False, maintain_order=True, skip_materials=texture is not None
-    )
-    colors, faces = None, []
-    for part in scene.geometry.values():
-        faces.append(np.asarray(getattr(part, "faces", np.empty((0, 3), int))))
-        used = np.unique(faces[-1]) if len(faces[-1]) else np.arange(len(part.vertices))
-        if (own := _vertex_colors(part, texture)) is not None:
-            colors = np.full((len(points), 3), 128, np.uint8) if colors is None else colors
-            colors[used] = own[used]
-    return _mesh(points, colors, np.concatenate(faces))
+    own = np.loadtxt(lines, usecols=(1, 2, 3), ndmin=2)
+    scene = trimesh.load_scene(path, "obj", process=False, skip_materials=texture is not None)
+    points, colors, faces = _join(list(scene.geometry.values()), texture)
+    if not np.array_equal(points, own, equal_nan=True):
+        finite = np.nan_to_num(points), np.nan_to_num(own)
+        faces = KDTree(finite[1]).query(finite[0])[1][faces]
+        colors = None if colors is None else colors[KDTree(finite[0]).query(finite[1])[1]]
+    return _mesh(own, colors, faces)
 
 
 def _load_glb(path: Path) -> PlyData:
     import trimesh
 
-    parts = trimesh.load_scene(path, "glb", process=False).dump()
+    return _mesh(*_join(trimesh.load_scene(path, "glb", process=False).dump(), None))
+
+
+def _join(
+    parts: list[Any], texture: Path | None
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
     if not parts:
         raise ValueError("it has no vertices")
-    colors, faces, count = [], [], 0
+    colors, faces, count, colored = [], [], 0, False
     for part in parts:
-        colors.append(_vertex_colors(part, None))
+        own = _vertex_colors(part, texture)
+        colored |= own is not None
+        colors.append(np.full((len(part.vertices), 3), 128, np.uint8) if own is None else own)
         faces.append(np.asarray(getattr(part, "faces", np.empty((0, 3), int))) + count)
         count += len(part.vertices)
-    filled = [
-        np.full((len(part.vertices), 3), 128, np.uint8) if own is None else own
-        for part, own in zip(parts, colors, strict=True)
-    ]
-    colored = any(own is not None for own in colors)
     points = np.concatenate([part.vertices for part in parts])
-    return _mesh(points, np.concatenate(filled) if colored else None, np.concatenate(faces))
+    return points, np.concatenate(colors) if colored else None, np.concatenate(faces)
 
 
 def _vertex_colors(part: Any, texture: Path | None) -> np.ndarray | None:

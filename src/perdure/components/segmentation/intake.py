@@ -26,7 +26,7 @@ _UPRIGHT = {
     "x": rotation(1, -np.pi / 2).round(),
 }
 _MIN_VOXELS_ACROSS = 12
-_MIN_LEAD = 1.03
+_MIN_LEAD = 1.05
 _HINTS = {
     "units": " Or give --units.",
     "up_axis": " Or give --up.",

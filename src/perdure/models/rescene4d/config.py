@@ -58,14 +58,14 @@ class ReScene4DConfig(Config):
     match_threshold: float = Field(0.9, ge=-1, le=1)
     """The least cosine at which features alone make two segments one object."""
     top_k: PositiveInt = 100
-    """The most objects that inference returns, unless it is `linked`."""
+    """The most objects that inference returns, unless it is `anchored`."""
 
     geometry: bool = False
     """Departure: give voxels their slope and height, and superpoints their shape and colours."""
     anchored: bool = False
     """Departure: start each query on a superpoint, and have it predict that superpoint's object."""
     linked: bool = False
-    """Departure: cut each scan into disjoint segments, and pair them across scans as wholes."""
+    """Departure: pair segments across scans as wholes, with a learned head."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -78,8 +78,8 @@ class ReScene4DConfig(Config):
                 f"the {self.method} baseline has no stages to share between; set "
                 "model.st_serialization and model.st_masking to false"
             )
-        if self.linked and not self.memory:
-            raise ValueError("linked needs the memory; set model.memory=true")
+        if self.anchored and not self.memory:
+            raise ValueError("anchored needs the memory; set model.memory=true")
         if self.anchored and not self.geometry:
             raise ValueError("anchored needs geometry; set model.geometry=true")
         if self.linked and not self.anchored:

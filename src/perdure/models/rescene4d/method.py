@@ -46,7 +46,8 @@ class Method:
     def segment(self, clouds: Sequence[Cloud]) -> Segmented:
         """The objects of a whole sequence, for scoring. The model must be in evaluation mode."""
         at_once = len(clouds) == 1 or (self.joint and (len(clouds) == 2 or not self.config.memory))
-        if at_once and not self.config.linked:
+        # Anchored queries repeat each other by design, so their raw masks are no result.
+        if at_once and not self.config.anchored:
             run = self._pass(clouds)
             objects, features = run.ranked(), run.features
         else:
