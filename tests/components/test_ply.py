@@ -62,8 +62,9 @@ def test_every_way_of_saving_gives_the_same_scan(way, options, tmp_path):
         lambda text: text.replace(b"element", "comment Küche von Zoë\nelement".encode()),
         lambda text: text.replace(b"element", "comment Küche\nelement".encode("cp1252")),
         lambda text: text + b"\n\n",
+        lambda text: text.replace(b"\n", b"  \n"),
     ],
-    ids=["crlf", "bom", "utf-8 comment", "cp1252 comment", "blank lines"],
+    ids=["crlf", "bom", "utf-8 comment", "cp1252 comment", "blank lines", "trailing spaces"],
 )
 def test_text_as_editors_save_it(edit, tmp_path):
     path = tmp_path / "a.ply"

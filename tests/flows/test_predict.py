@@ -122,6 +122,16 @@ def test_a_far_outlier_changes_nothing_else(run, exported, pair, tmp_path):
     assert vertices("stray/a.ply")["instance"].tolist() == [*vertices("clean/a.ply")["instance"], 0]
 
 
+def test_files_from_real_tools_are_segmented_or_named_as_no_scan(run, exported, shared):
+    for path in (shared / "data" / "ply").glob("*.ply"):
+        command = ("predict", path, "--model", exported, "--out", "out")
+        if path.stat().st_size > 10_000:
+            run(*command)
+            np.testing.assert_array_equal(xyz(vertices(f"out/{path.name}")), xyz(vertices(path)))
+        else:
+            assert "vertices" in run(*command, status=2)["error"]
+
+
 def test_a_scan_without_colour(run, exported, pair):
     save_vertices(pair[1], np.rec.fromarrays(xyz(vertices(pair[1])).T, names="x,y,z"))
     objects = run("predict", *pair, "--model", exported, "--out", "out")["objects"]

@@ -12,7 +12,6 @@ from perdure.components.workspace import Workspace
 from perdure.core.config import override
 from perdure.core.errors import InputError
 from perdure.core.files import require_empty
-from perdure.core.progress import say
 
 # Everything that a workspace writes to, apart from the ignore files, to which it only adds.
 _OWNED = (
@@ -46,8 +45,6 @@ def init_workspace(
         path = opened.root.resolve()
         return str(path.relative_to(root) if path.is_relative_to(root) else path)
 
-    for note in dataset.notes:
-        say(note)
     preset = preset or task.default_preset(dataset)
     settings = task.preset(preset).model_copy(update={"data": DataConfig(source=located(dataset))})
     if extra is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.components.settings import EXTRA, Settings
-from perdure.components.task import open_dataset
+from perdure.components.task import Dataset, open_dataset
 from perdure.components.workspace import Workspace
 from perdure.core.errors import InputError, PerdureError
 from perdure.core.files import file_digest, read_json, replacing, write_json
@@ -40,10 +40,8 @@ def _stamp(path: Path) -> _Stamp:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _source_files(workspace: Workspace, settings: Settings) -> dict[str, Path] | None:
+def _source_files(workspace: Workspace, datasets: dict[str, Dataset]) -> dict[str, Path] | None:
     """Where each file of `data` comes from, or None if `data` is itself the source."""
-    sources = {"": settings.data.source, EXTRA: settings.data.extra}
-    datasets = {to: open_dataset(workspace.locate(path))[1] for to, path in sources.items() if path}
     in_place = {d.root.resolve() == (workspace.data / to).resolve() for to, d in datasets.items()}
     if in_place == {True}:
         return None
@@ -69,7 +67,11 @@ def _source_files(workspace: Workspace, settings: Settings) -> dict[str, Path] |
 
 class Mirror:
     def __init__(self, workspace: Workspace, settings: Settings) -> None:
-        files = _source_files(workspace, settings)
+        sources = {"": settings.data.source, EXTRA: settings.data.extra}
+        datasets = {to: open_dataset(workspace.locate(p))[1] for to, p in sources.items() if p}
+        self.notes = [note for dataset in datasets.values() for note in dataset.notes]
+        """What the sources lack or hold back, which the copy can no longer tell."""
+        files = _source_files(workspace, datasets)
         self._is_source, self._files = files is None, files or {}
         self._source, self._copy = workspace.locate(settings.data.source), workspace.data
         self._record = workspace.internal / "mirror.json"

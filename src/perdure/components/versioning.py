@@ -15,6 +15,7 @@ from perdure.components.workspace import Workspace
 from perdure.core.config import flatten, read_yaml
 from perdure.core.errors import ERROR_FILE, InputError, PerdureError
 from perdure.core.files import read_json
+from perdure.core.progress import say
 
 FLOW_PID = "PERDURE_FLOW_PID"
 """The variable that tells a stage which process it works for."""
@@ -33,7 +34,10 @@ class Pipeline:
 
     def version(self, settings: Settings) -> Changes:
         """Copy what changed in the source, and record the data's hash in `data.dvc`."""
-        changes = Mirror(self._workspace, settings).update(self._is_versioned)
+        mirror = Mirror(self._workspace, settings)
+        changes = mirror.update(self._is_versioned)
+        for note in mirror.notes if changes else ():
+            say(note)
         if changes or self.data_changed():
             self._repo.add("data")
         return changes

@@ -25,8 +25,8 @@ SEGMENTS = "mesh.refined.0.010000.segs.v2.json"
 _SPLITS = {"train": "train", "validation": "val", "test": "test"}
 _PROTOCOL_SEED = 45
 _PUBLISHED_SCENES = 478
-_TOO_PARTIAL = (171, 0)
-"""The scene and the rescan that ReScene4D's authors leave out."""
+_TOO_PARTIAL = 171
+"""The scene whose first rescan ReScene4D's authors leave out."""
 _TURNS = {0: 1, 1: 2, 2: 4, 3: 72}
 
 _Id = Annotated[str, Field(pattern=r"^[\w-]+$")]
@@ -95,11 +95,13 @@ class RScan(ScanDataset):
             listed, absent = listed + len(entries), absent + len(entries) - len(present)
             # Drawn for every scene, present or not, so that a partial download changes no order.
             order = [list(entries)[i] for i in rng.permutation(len(entries))]
-            dataset._orders[room.reference] = [scan for scan in order if scan in present]
-            if len(rooms) == _PUBLISHED_SCENES and index == _TOO_PARTIAL[0]:
-                for scan in set(present) & {prefix + room.scans[_TOO_PARTIAL[1]].reference}:
-                    present.remove(scan)
-                    dataset.notes.append(f"Left out {scan}, which is known to be too partial.")
+            faulty = set()
+            if len(rooms) == _PUBLISHED_SCENES and index == _TOO_PARTIAL:
+                faulty = {prefix + rescan.reference for rescan in room.scans[:1]}
+            dataset._orders[room.reference] = [s for s in order if s in present or s in faulty]
+            for scan in faulty.intersection(present):
+                present.remove(scan)
+                dataset.notes.append(f"Left out {scan}, which is known to be too partial.")
             if present:
                 dataset.scenes[room.reference] = Scene(
                     _SPLITS[room.type], tuple(present), room.reference

@@ -44,7 +44,7 @@ def load_ply(path: Path) -> PlyData:
 
 
 def _read_header(file: BinaryIO) -> PlyData:
-    header = re.match(rb"(?s).{0,3}?(ply\s.*?\nend_header\r?\n)", file.read(_MAX_HEADER_BYTES))
+    header = re.match(rb"(?s).{0,3}?(ply\s.*?\nend_header[ \t\r]*\n)", file.read(_MAX_HEADER_BYTES))
     if header is None:
         raise ValueError("it has no header from 'ply' to 'end_header'")
     file.seek(header.end())

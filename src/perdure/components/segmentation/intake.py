@@ -25,6 +25,7 @@ _UPRIGHT = {
     "y": rotation(0, np.pi / 2).round(),
     "x": rotation(1, -np.pi / 2).round(),
 }
+_MIN_POINTS = 100
 _MIN_VOXELS_ACROSS = 12
 _MIN_LEAD = 1.05
 _HINTS = {
@@ -72,6 +73,11 @@ def place_scans(
 
 
 def _upright(name: str, scan: Scan, options: PredictOptions, voxel_size: float) -> Placed:
+    if len(scan.points) < _MIN_POINTS:
+        raise InputError(
+            f"{name} has only {len(scan.points)} vertices, so it is a shape rather than a scan. "
+            f"Give a capture with at least {_MIN_POINTS}."
+        )
     with blaming(name):
         usable = usable_points(scan.points)
     if not usable.all():
