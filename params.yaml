@@ -1,11 +1,12 @@
 # The settings of this workspace. `perdure retrain key=value` overrides one for a run.
 format: 1
 task: segmentation
-data: {source: data}
+data: {source: data, extra: null}
 check:
   waive: []
-prepare: {spacing: 0.05, neighbours: 12, use_faces: false, threshold: 0.2, min_points: 10, color_weight: 0.6, max_extent: 0.9}
+prepare: {spacing: 0.05, neighbours: 12, use_faces: false, use_segments: false, threshold: 0.2, min_points: 10, color_weight: 0.6, max_extent: 0.9}
 model:
+  method: rescene4d
   voxel_size: 0.08
   backbone:
     name: unet
@@ -26,6 +27,9 @@ model:
   loss: {classes: 2.0, bce: 5.0, dice: 2.0, no_object: 0.2, contrastive: 1.0}
   contrastive: true
   st_masking: false
+  st_serialization: false
+  memory: true
+  match_threshold: 0.9
   top_k: 100
   geometry: true
   anchored: true
@@ -43,6 +47,7 @@ augment:
   relight: 0.1
   recolor: 0.8
   drop_color: 0.1
+  drop_normals: 0.0
   drop_background: 0.6
   synthesis: {probability: 0.0, objects: 4, stay: 0.2, absent: 0.12, touch: 0.4, stack: 0.2, stretch: 0.2}
 train:
@@ -58,6 +63,7 @@ train:
   device: auto
   workers: 0
   stages: [2]
+  extra_share: 0.8
   voxel_budget: 40000
 evaluate: {draws: 2000, confidence: 0.95}
 gate: {metric: t_map, floor_metric: t_map50, floor: 0.1, confidence: 0.95, tolerance: 0.02, draws: 2000}

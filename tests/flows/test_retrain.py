@@ -72,6 +72,7 @@ def test_nothing_reached_beyond_loopback_and_no_secret_was_stored(trained, audit
 
 
 def test_with_nothing_changed_nothing_happens(workspace):
+    subprocess.run([sys.executable, "-m", "dvc", "status", "--quiet"], cwd=workspace, check=True)
     assert would_run(workspace) == {}
     result = perdure_json("retrain", cwd=workspace)
     assert (result["version"], result["promoted"], result["stages"]) == (1, False, [])

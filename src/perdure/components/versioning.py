@@ -3,7 +3,7 @@
 import logging
 import os
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -61,6 +61,12 @@ class Pipeline:
             if not stage.is_data_source
         }
         return {name: needs[name] for name in TopologicalSorter(needs).static_order()}
+
+    def configure(self, overrides: Sequence[str]) -> None:
+        """Write the settings of this run. Overridden ones are left for `dvc repro` to undo."""
+        self._workspace.configure(overrides)
+        if not overrides:
+            self._repo.commit(CONFIGURE, force=True)
 
     def run(self, name: str) -> bool:
         """Bring one stage's outputs up to date, and say whether they were not."""

@@ -16,6 +16,7 @@ def retrain_now(workspace: Workspace, overrides: Sequence[str]) -> tuple[Outcome
         # Starting Prefect takes several times as long as finding that there is nothing to do.
         if not any(plan(workspace, overrides).values()):
             with open_pipeline(workspace) as pipeline:
+                pipeline.configure(overrides)
                 pipeline.push()
             return Promotion(workspace, *workspace.settings(overrides)).run(), []
     _use_embedded_prefect(workspace)

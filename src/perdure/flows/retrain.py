@@ -23,10 +23,10 @@ def _version(workspace: Workspace, overrides: list[str]) -> str:
 
 @task(cache_policy=NO_CACHE)
 def _stage(workspace: Workspace, name: str, overrides: list[str]) -> bool:
-    if name == CONFIGURE:
-        workspace.configure(overrides)
-        return False
     with open_pipeline(workspace) as pipeline:
+        if name == CONFIGURE:
+            pipeline.configure(overrides)
+            return False
         reasons = pipeline.reasons(name, workspace.resolved(overrides))
         say(f"{name}: {'; '.join(reasons) or 'up to date'}")
         return pipeline.run(name)

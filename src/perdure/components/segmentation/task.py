@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from perdure.components.bundle import Bundle
 from perdure.components.datasets import layouts
 from perdure.components.datasets.base import ScanDataset
@@ -13,12 +11,13 @@ from perdure.components.datasets.cache import PREPARATION_CODE, PreparedScans
 from perdure.components.datasets.mixed import Mixed
 from perdure.components.provenance import source_digest
 from perdure.components.scans.fingerprint import find_copies
+from perdure.components.scans.prepare import usable_points
 from perdure.components.segmentation import scoring
 from perdure.components.segmentation.settings import SegmentationSettings
 from perdure.components.task import Manifest, Task, Training
 from perdure.components.validation import Inspection
 from perdure.core.config import override, parse
-from perdure.core.errors import InputError
+from perdure.core.errors import InputError, blaming
 from perdure.core.progress import map_threads, say
 from perdure.metrics import TemporalScores
 
@@ -66,8 +65,10 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
     def default_preset(self, dataset: ScanDataset) -> str:
         from perdure.components.scans.plausibility import Outline
 
-        scan = dataset.read(next(iter(dataset.scenes.values())).scans[0], labelled=False)
-        extent = Outline.of(scan, np.isfinite(scan.points).all(1)).extent
+        name = next(iter(dataset.scenes.values())).scans[0]
+        scan = dataset.read(name, labelled=False)
+        with blaming(dataset.root / name):
+            extent = Outline.of(scan, usable_points(scan.points)).extent
         return "tabletop" if extent < _LARGEST_TABLETOP else "small"
 
     def generate(self, folder: Path, overrides: Sequence[str]) -> None:
