@@ -6,13 +6,16 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 
+from perdure.components.task import task_named
 from perdure.core.config import override
 from perdure.core.records import Sample
 from perdure.models.methods import METHODS
 from perdure.models.rescene4d.memory import Memory
 from perdure.models.rescene4d.views import View
 from tests.models.test_rescene4d import LINKED, PUBLISHED, blobs, build, sample
+from tests.models.test_sparse import needs_gpu
 
 PLACES = np.array([(2, 0, 0), (0, 2, 0), (2, 2, 0), (1, 3, 0)])
 
@@ -131,3 +134,18 @@ def test_scans_without_objects(method):
     empty = scan(rng, without=[1, 2, 3])
     assert identities(runner, [empty, empty, empty]) == []
     assert identities(runner, [empty, scan(rng), empty]) == [(0, 1, 0), (0, 2, 0), (0, 3, 0)]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("method", ["rescene4d", "propagated"])
+@pytest.mark.parametrize("backbone", ["small", "small-ptv3"])
+@pytest.mark.parametrize("base", [PUBLISHED, LINKED], ids=["published", "linked"])
+def test_a_step_in_mixed_precision(base, backbone, method, device):
+    chosen = task_named("segmentation").preset(backbone).model.backbone
+    config = base.model_copy(update={"backbone": chosen, "method": method})
+    runner = METHODS[method](build(config).to(device))
+    batch = move_data_to_device(runner.batch([sample(), sample(1)], config), torch.device(device))
+    with torch.autocast(device, torch.bfloat16):
+        loss = sum(runner.losses(batch).values())
+    loss.backward()
+    assert (loss.dtype, loss.isfinite().item()) == (torch.float32, True)

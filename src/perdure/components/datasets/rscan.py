@@ -27,7 +27,8 @@ _PROTOCOL_SEED = 45
 _PUBLISHED_SCENES = 478
 _TOO_PARTIAL = 171
 """The scene whose first rescan ReScene4D's authors leave out."""
-_TURNS = {0: 1, 1: 2, 2: 4, 3: 72}
+_TURNS = {1: 2, 2: 4, 3: 72}
+"""How many turns about z leave an object looking the same, by its `symmetry`."""
 
 _Id = Annotated[str, Field(pattern=r"^[\w-]+$")]
 _Transform = Annotated[tuple[float, ...], Field(min_length=16, max_length=16)]
@@ -35,7 +36,7 @@ _Transform = Annotated[tuple[float, ...], Field(min_length=16, max_length=16)]
 
 class _Rigid(BaseModel):
     instance_reference: int
-    symmetry: Literal[0, 1, 2, 3] = 0
+    symmetry: int = 0
     transform: _Transform
     """From the reference's frame to the rescan's own."""
 
@@ -214,7 +215,7 @@ def _differ(first: _Motion, second: _Motion) -> bool:
     if np.isnan(first[0] + second[0]).any():
         return True
     relative = second[0] @ np.linalg.pinv(first[0])
-    angles = np.linspace(0, 2 * np.pi, _TURNS[second[1]], endpoint=False)
+    angles = np.linspace(0, 2 * np.pi, _TURNS.get(second[1], 1), endpoint=False)
     turn = min(np.linalg.norm(relative[:3, :3] @ rotation(2, a) - np.eye(3)) for a in angles)
     distance = np.hypot(turn, np.linalg.norm(relative[:3, 3]))
     return bool(distance > np.linalg.norm(first[0] - np.eye(4)) / 2)

@@ -135,7 +135,7 @@ class ScanNet(ScanDataset):
         owners, classes = np.zeros((2, len(names)), np.int64)
         try:
             for group in nyu40.read_key(objects, "segGroups"):
-                own = np.isin(names, group["segments"]) & (owners == 0)
+                own = np.isin(names, group["segments"])
                 owners[own], classes[own] = (
                     group["objectId"] + 1,
                     self._table.get(group["label"], 0),
