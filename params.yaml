@@ -49,6 +49,7 @@ augment:
   drop_color: 0.1
   drop_normals: 0.0
   drop_background: 0.6
+  keep_background: 0.3
   synthesis: {probability: 0.0, objects: 4, stay: 0.2, absent: 0.12, touch: 0.4, stack: 0.2, stretch: 0.2}
 train:
   steps: 1600

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from benchmarks.models import FOLDER, TASK, rooms, trained
+from benchmarks.models import FOLDER, TASK, demo_model
 from perdure.components.rooms.generate import RoomsConfig, simulate, write_capture
 from perdure.components.scans.formats import read_scan
 from perdure.components.scans.plausibility import Outline
@@ -95,5 +95,5 @@ def alignment():
 
 def main():
     print("status, objects, precision, recall")
-    report(trained("small", rooms()))
+    report(demo_model())
     alignment()

@@ -16,6 +16,8 @@ def main():
     for preset, training, scoring in datasets():
         print(f"{preset}: variant, steps, t-mAP, t-mAP50, t-mREC, mAP of the first scan")
         for name, overrides in VARIANTS.items():
+            if (preset, name) == ("tabletop", "nor anchored"):
+                continue
             model = trained(preset, training, *overrides)
             row(name, model, score(model, scoring))
         if preset == "small":

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 
-from benchmarks.models import FOLDER, rooms, trained
+from benchmarks.models import FOLDER, demo_model
 from perdure.components.scans.formats import read_scan
 
 PAIRS = {
@@ -16,7 +16,7 @@ PAIRS = {
 
 
 def main():
-    model = trained("small", rooms()).folder
+    model = demo_model().folder
     for name, overrides in PAIRS.items():
         # Generating takes more memory than predicting, and a child starts with its parent's peak.
         folder = FOLDER / "-".join(["pair", *overrides])

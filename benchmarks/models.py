@@ -1,6 +1,8 @@
 """Training and scoring a preset's variants, with the functions that the pipeline's stages call."""
 
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -20,6 +22,8 @@ TASK = task_named("segmentation")
 # Datasets and models are kept here, so that one benchmark can use another's.
 FOLDER = Path(os.environ.get("PERDURE_BENCHMARK_FOLDER") or tempfile.mkdtemp(prefix="perdure-"))
 STEPS = {"small": 1600, "tabletop": 3000}
+# Whole backgrounds make steps dearer, and teach only what t-mAP ignores.
+_THINNED = "augment.keep_background=0"
 
 
 def rooms(*overrides):
@@ -42,6 +46,14 @@ def datasets():
         yield "tabletop", TASK.open(Path(path)), TASK.open(Path(path))
 
 
+def demo_model():
+    """The champion of `perdure demo`, which is run unless its workspace is there."""
+    demo = [sys.executable, "-m", "perdure", "demo", FOLDER / "demo"]
+    if not (FOLDER / "demo" / "artifacts" / "model").exists():
+        subprocess.run(demo, check=True, stdout=subprocess.DEVNULL)
+    return Bundle.open(FOLDER / "demo" / "artifacts" / "model")
+
+
 def _train(dataset, settings, report=lambda *_: None):
     TASK.prepare(dataset, settings, FOLDER / "cache")
     torch.manual_seed(settings.train.seed)
@@ -60,13 +72,16 @@ def _step_seconds(root, settings):
 
 
 def trained(preset, dataset, *overrides, like=None):
-    """A model with as many steps as fit in the time that the preset `like` takes unchanged."""
-    settings = override(TASK.preset(preset), overrides)
+    """A model with as many steps as fit in the time that the preset `like` takes."""
+    settings = override(TASK.preset(preset), [_THINNED, *overrides])
     folder = (
         FOLDER / f"model-{value_digest([str(dataset.root), settings.model_dump(mode='json')])[:12]}"
     )
     if not folder.exists():
-        costs = [_step_seconds(dataset.root, s) for s in (TASK.preset(like or preset), settings)]
+        costs = [
+            _step_seconds(dataset.root, s)
+            for s in (override(TASK.preset(like or preset), [_THINNED]), settings)
+        ]
         steps = round(STEPS[like or preset] * costs[0] / costs[1])
         settings = override(settings, [f"train.steps={steps}"])
         classes, document = tuple(dataset.classes.items()), settings.model_dump(mode="json")

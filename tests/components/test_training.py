@@ -88,6 +88,16 @@ def test_synthesis_adds_objects_that_move_stay_and_vanish(rooms, cache):
     assert fates == {"absent", "stays", "moves"}
 
 
+def test_some_sequences_keep_their_whole_background(rooms, cache):
+    def share_kept(sample):
+        cloud = sample.clouds[0]
+        return len(np.unique(cloud.superpoints)) / len(cloud.owners)
+
+    batches = batches_of(rooms, cache)
+    whole = [share_kept(batches.draw(np.random.default_rng(seed))) == 1 for seed in range(40)]
+    assert 0.1 < np.mean(whole) < 0.5
+
+
 def test_the_seed_fixes_the_weights_with_or_without_workers(rooms, cache):
     runs = [(), ("train.workers=1",), ("train.seed=1",)]
     same, again, other = (trained(rooms, cache, *run).state_dict() for run in runs)

@@ -42,6 +42,9 @@ class AugmentConfig(Config):
     """The chance that normals lose the sign that faces gave them, as a bare cloud's have."""
     drop_background: float = Field(0.0, ge=0, lt=1)
     """The share of background superpoints left out, which makes steps cheaper."""
+    keep_background: Probability = 0.0
+    """The chance that a sequence is spared that. A model that never saw a whole wall takes one for
+    furniture, which t-mAP does not notice, since it ignores masks on the background."""
     synthesis: SynthesisConfig = SynthesisConfig()
 
 

@@ -62,7 +62,8 @@ class Batches(Dataset[Any]):
             for instance, label in scan.objects.tolist()
         }
         clouds = in_one_frame(scans)
-        if config.drop_background:
+        spared = config.keep_background > 0 and rng.random() < config.keep_background
+        if config.drop_background and not spared:
             clouds = [thin_background(cloud, config.drop_background, rng) for cloud in clouds]
         sample = Sample(clouds, classes)
         if rng.random() < config.synthesis.probability:

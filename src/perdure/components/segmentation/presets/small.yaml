@@ -21,5 +21,6 @@ augment:
   recolor: 0.8
   drop_color: 0.1
   drop_background: 0.6
+  keep_background: 0.3
 train: {steps: 1600, lr: 0.003, warmup: 0.1, weight_decay: 0.05, clip: 10, batch_size: 1,
         accumulate: 1, voxel_budget: 40000}
