@@ -9,10 +9,11 @@ from benchmarks.departures import VARIANTS
 from benchmarks.models import TASK, datasets, row, score, trained, unseen_rooms
 from tests.helpers import save_vertices, vertices
 
+OTHERS = ("superimposed", "propagated")
 THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95)
 
 
-def compare(preset, training, scoring, *overrides):
+def compare(preset, training, scoring, *overrides, others=OTHERS):
     """Every method has the same departures. Semantic matching gets its best threshold."""
     model = trained(preset, training, *overrides)
     row("ReScene4D", model, score(model, scoring))
@@ -21,7 +22,7 @@ def compare(preset, training, scoring, *overrides):
     best = max(reports, key=lambda threshold: reports[threshold]["t_map"])
     row(f"semantic, at {best}", single, reports[best])
     row("geometric", single, score(single, scoring, "model.method=geometric"))
-    for method in ("superimposed", "propagated"):
+    for method in others:
         model = trained(preset, training, *overrides, f"model.method={method}")
         row(method, model, score(model, scoring))
 
@@ -43,4 +44,4 @@ def main():
             print("The same models on rooms without colour")
             compare(preset, training, without_color(scoring))
             print("Without departures")
-            compare(preset, training, scoring, *VARIANTS["nor geometry"])
+            compare(preset, training, scoring, *VARIANTS["nor geometry"], others=())

@@ -74,9 +74,8 @@ def _step_seconds(root, settings):
 def trained(preset, dataset, *overrides, like=None):
     """A model with as many steps as fit in the time that the preset `like` takes."""
     settings = override(TASK.preset(preset), [_THINNED, *overrides])
-    folder = (
-        FOLDER / f"model-{value_digest([str(dataset.root), settings.model_dump(mode='json')])[:12]}"
-    )
+    key = value_digest([str(dataset.root), settings.model_dump(mode="json")])
+    folder = FOLDER / f"model-{key[:12]}"
     if not folder.exists():
         costs = [
             _step_seconds(dataset.root, s)
