@@ -9,11 +9,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import torch
-
-from perdure.components.bundle import Bundle, Card
+from perdure.components.bundle import Bundle, Card, weights_of
+from perdure.components.recipe import untrained
 from perdure.components.task import task_named
-from perdure.components.training import fit
+from perdure.components.training import Hooks, fit
 from perdure.core.config import override
 from perdure.core.files import value_digest
 from perdure.metrics import summarize
@@ -55,10 +54,9 @@ def demo_model():
 
 
 def _train(dataset, settings, report=lambda *_: None):
-    TASK.prepare(dataset, settings, FOLDER / "cache")
-    torch.manual_seed(settings.train.seed)
-    training = TASK.training(dataset, settings, FOLDER / "cache", None)
-    fit(training.model, training.losses, training.batches, settings.train, report)
+    TASK.prepare(dataset, settings, FOLDER / "cache", ["train"])
+    training = untrained(TASK, dataset, settings, FOLDER / "cache", None)
+    fit(training, settings.train, Hooks(report))
     return training.model
 
 
@@ -67,7 +65,7 @@ def _step_seconds(root, settings):
     """Processor time, which other work on the machine disturbs least."""
     clock = {}
     short = override(settings, ["train.steps=160"])
-    _train(TASK.open(root), short, lambda _, step: clock.update({step: time.process_time()}))
+    _train(TASK.open(root), short, lambda curve: clock.update({curve[-1][0]: time.process_time()}))
     return (clock[160] - clock[60]) / 100
 
 
@@ -85,7 +83,7 @@ def trained(preset, dataset, *overrides, like=None):
         settings = override(settings, [f"train.steps={steps}"])
         classes, document = tuple(dataset.classes.items()), settings.model_dump(mode="json")
         card = Card(run_id="", data_hash="", code={}, classes=classes, settings=document)
-        Bundle.write(folder, card, _train(dataset, settings), [])
+        Bundle.write(folder, card, weights_of(_train(dataset, settings)), [])
     return Bundle.open(folder)
 
 

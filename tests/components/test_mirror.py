@@ -3,6 +3,7 @@ import os
 import pytest
 
 from perdure.components.creation import init_workspace
+from perdure.components.mirror import Mirror
 from perdure.components.versioning import open_pipeline
 from perdure.core.errors import InputError
 from tests.helpers import editing_index
@@ -23,7 +24,7 @@ def workspace(own_rooms, tmp_path):
 
 def version(workspace):
     with open_pipeline(workspace) as pipeline:
-        return pipeline.version(workspace.settings()[1])
+        return pipeline.version(Mirror(workspace, workspace.settings()[1]))
 
 
 @pytest.mark.parametrize("inside", [False, True])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from perdure.components.bundle import Bundle, Card
+from perdure.components.bundle import Bundle, Card, weights_of
 from perdure.components.datasets.cache import PreparedScans
 from perdure.components.datasets.layouts import open_scans
 from perdure.components.segmentation.augment import AugmentConfig, augment
@@ -37,13 +37,7 @@ def trained(folder, cache, *overrides, reports=None):
     torch.manual_seed(0)
     training = TASK.training(open_scans(folder), settings, cache, None)
     reports = [] if reports is None else reports
-    fit(
-        training.model,
-        training.losses,
-        training.batches,
-        settings.train,
-        lambda *r: reports.append(r),
-    )
+    reports += [(values, step) for step, values in fit(training, settings.train)]
     return training.model
 
 
@@ -123,7 +117,7 @@ def bundle(rooms, cache, tmp_path):
     classes = tuple(open_scans(rooms).classes.items())
     settings = settings_with().model_dump(mode="json")
     card = Card(run_id="r", data_hash="d", code={}, classes=classes, settings=settings)
-    Bundle.write(tmp_path / "model", card, trained(rooms, cache), [])
+    Bundle.write(tmp_path / "model", card, weights_of(trained(rooms, cache)), [])
     return Bundle.open(tmp_path / "model")
 
 

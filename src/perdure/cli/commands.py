@@ -1,16 +1,15 @@
-"""Each command: call the layers below, and shape the result."""
+"""The commands that make and use models. Each calls the layers below, and shapes the result."""
 
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from perdure.cli import text
-from perdure.cli.result import REFUSED, Result
+from perdure.cli import registry_commands, text, unattended_commands
+from perdure.cli.result import Result, decided
 from perdure.components import creation, validation
-from perdure.components.models import export_model, find_model
+from perdure.components.models import find_model
 from perdure.components.plan import plan
 from perdure.components.stages import run_stage
 from perdure.components.task import open_dataset, task_named
@@ -92,28 +91,12 @@ def _retrain_in(workspace: Workspace, overrides: Sequence[str]) -> Result:
     task, _ = workspace.settings(overrides)
     from perdure.flows.launch import retrain_now
 
-    outcome, stages = retrain_now(workspace, overrides)
-    version = outcome.version
-    document = {
-        "run_id": version.run.id,
-        "version": version.number,
-        "promoted": outcome.promoted,
-        "champion": outcome.champion,
-        "stages": stages,
-        "metrics": version.metrics(),
-        "verdict": version.verdict(),
-    }
-    reign = f"the champion is version {outcome.champion}" if outcome.champion else "no champion yet"
-    scores = text.metrics(version.metrics(), task.headline)
-    if not outcome.judged:
-        state = f"These data and settings gave version {version.number}; {reign}."
-        summary = f"{scores}\n\n{state}" if stages else f"Nothing to do. {state}"
-        return Result(document, summary)
-    decision = "is the new champion" if outcome.promoted else f"was refused; {reign}"
-    summary = (
-        f"\n{scores}\n\n{text.verdict(version.verdict())}\nVersion {version.number} {decision}."
-    )
-    return Result(document, summary, 0 if outcome.promoted else REFUSED)
+    result = retrain_now(workspace, overrides)
+    scores = text.metrics(result["metrics"], task.headline)
+    if result["judged"]:
+        return decided(result, result, f"\n{scores}")
+    state = f"These data and settings gave version {result['version']}; {text.reign(result)}."
+    return Result(result, f"{scores}\n\n{state}" if result["stages"] else f"Nothing to do. {state}")
 
 
 def _evaluate(arguments: Namespace) -> Result:
@@ -146,37 +129,6 @@ def _predict(arguments: Namespace) -> Result:
     return Result(result, f"{found}Wrote {len(result['files'])} files in {arguments.out}.")
 
 
-def _models(_: Namespace) -> Result:
-    from perdure.components.registry import Registry
-
-    workspace = Workspace.current()
-    headline, registry = workspace.settings()[0].headline, Registry(workspace)
-    aliases = registry.aliases()
-    listed: list[dict[str, Any]] = [
-        {
-            "version": version.number,
-            "aliases": [alias for alias, number in aliases.items() if number == version.number],
-            "run_id": version.run.id,
-            "data_hash": version.tags.get("data_hash"),
-            "gate": version.tags.get("gate"),
-            "metrics": version.metrics() or {},
-            "verdict": version.verdict(),
-        }
-        for version in registry.versions()
-    ]
-    rows = [
-        [v["version"], ", ".join(v["aliases"]), v["gate"], *map(v["metrics"].get, headline)]
-        for v in listed
-    ]
-    listing = text.table([["version", "aliases", "gate", *headline], *rows])
-    return Result(listed, listing if rows else "No models yet. Train one with `perdure retrain`.")
-
-
-def _export(arguments: Namespace) -> Result:
-    export_model(find_model(arguments.model, Workspace.find()), arguments.folder)
-    return Result({"folder": str(arguments.folder)}, f"Wrote {arguments.folder}.")
-
-
 def _stage(arguments: Namespace) -> Result:
     run_stage(Workspace.current(), arguments.name)
     return Result({"stage": arguments.name})
@@ -190,7 +142,15 @@ COMMANDS: dict[str, Callable[[Namespace], Result]] = {
     "retrain": _retrain,
     "evaluate": _evaluate,
     "predict": _predict,
-    "models": _models,
-    "export": _export,
+    "ablate": unattended_commands.ablate,
+    "schedule": unattended_commands.schedule,
+    "doctor": unattended_commands.doctor,
+    "models": registry_commands.models,
+    "history": registry_commands.history,
+    "promote": registry_commands.promote,
+    "rollback": registry_commands.rollback,
+    "export": registry_commands.export,
+    "runs": registry_commands.runs,
+    "reproduce": registry_commands.reproduce,
     "stage": _stage,
 }

@@ -1,5 +1,6 @@
 """The entry point: runs a command, and turns its result or failure into output and a status."""
 
+import gc
 import json
 import os
 import signal
@@ -10,9 +11,21 @@ from pathlib import Path
 
 from perdure.cli.parser import parse_arguments
 from perdure.cli.result import Result
-from perdure.core.errors import ERROR_FILE, PerdureError
+from perdure.components.faults import explain
+from perdure.core.errors import ERROR_FILE
 
 _INTERRUPTED = 130
+
+
+def run() -> int:
+    """`main`, for a process that does nothing else."""
+    # Collecting the millions of objects that torch and MLflow make on import, and again on exit,
+    # would take a quarter of a short command's time.
+    gc.set_threshold(100_000, 20, 100)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return result.status
     if ERROR_FILE in os.environ:
         failure = {"status": result.status, "message": result.error}
-        Path(os.environ[ERROR_FILE]).write_text(json.dumps(failure))
+        # The flow made room in this file, which a full disk would otherwise not give.
+        with Path(os.environ[ERROR_FILE]).open("r+") as file:
+            file.write(json.dumps(failure))
     else:
         print(f"Error: {result.error}", file=sys.stderr)
     return result.status
@@ -46,17 +61,8 @@ def _run(argv: Sequence[str]) -> Result:
     except Exception as error:
         if os.environ.get("PERDURE_DEBUG"):
             raise
-        if isinstance(error, PerdureError):
-            return Result.failure(str(error), error.exit_status)
-        if isinstance(error, OSError):
-            where = f"{error.filename}: " if error.filename else ""
-            cause = error.strerror or error
-            return Result.failure(
-                f"{where}{cause}. Check the path, its permissions and the disk.", 1
-            )
-        return Result.failure(
-            f"{type(error).__name__}: {error}. Run with PERDURE_DEBUG=1 to see where.", 1
-        )
+        failure = explain(error)
+        return Result.failure(str(failure), failure.exit_status)
 
 
 @contextmanager

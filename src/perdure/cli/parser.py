@@ -52,8 +52,10 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
     init = command("init", "Make a workspace")
     init.add_argument("folder", type=Path, metavar="DIR")
-    init.add_argument("--data", type=Path, required=True, metavar="DATASET")
-    init.add_argument("--extra", type=Path, metavar="DATASET", help="mixed into training")
+    init.add_argument(
+        "--data", required=True, metavar="DATASET", help="a path, or s3://bucket/prefix"
+    )
+    init.add_argument("--extra", metavar="DATASET", help="mixed into training")
     init.add_argument("--preset", metavar="NAME", help="default: a CPU preset that fits the data")
     overrides(init, "settings to write into params.yaml")
 
@@ -95,7 +97,44 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     predict.add_argument("--format", choices=["npz", "scannet"], help="for a dataset; default: npz")
     waive(predict)
 
+    ablate = command("ablate", "Train a grid of settings, and tabulate what each switch does")
+    ablate.add_argument("grid", metavar="GRID", help="a YAML file, or a shipped grid: small, paper")
+    ablate.add_argument("--promote", action="store_true", help="put the winner to the gate")
+    overrides(ablate, "settings to override in every trial")
+
+    schedule = command("schedule", "Retrain on a schedule; list, pause, resume or remove schedules")
+    schedule.add_argument(
+        "overrides",
+        nargs="*",
+        default=[],
+        metavar="ACTION",
+        help="list, serve, pause NAME, resume NAME or remove NAME; with --cron, key=value settings",
+    )
+    schedule.add_argument("--cron", help="add a schedule, such as '0 3 * * *', and serve it")
+    schedule.add_argument("--name", help="of the schedule; default: retrain")
+    schedule.add_argument("--timezone", default="UTC", help="default: UTC")
+    schedule.add_argument("--webhook", metavar="URL", help="default: $PERDURE_WEBHOOK_URL")
+    schedule.add_argument("--port", type=int, default=0, help="of Prefect; default: any free one")
+
     command("models", "List the registered versions")
+    command("history", "List who promoted what, and why")
+
+    promote = command("promote", "Put a version to the gate")
+    promote.add_argument("version", metavar="VERSION")
+    promote.add_argument("--force", action="store_true", help="skip the gate; needs --reason")
+    rollback = command("rollback", "Make the previous champion the champion again")
+    for added in (promote, rollback):
+        added.add_argument("--reason", help="recorded in the history")
+
+    runs = command("runs", "List runs, or show what differs between some")
+    runs.add_argument("runs", nargs="*", metavar="RUN", help="a run's id, a version or an alias")
+    runs.add_argument("--limit", type=int, default=100, metavar="N", help="default: the newest 100")
+
+    reproduce = command("reproduce", "Retrain a version from its own data and settings")
+    reproduce.add_argument("version", metavar="VERSION")
+    reproduce.add_argument("folder", type=Path, metavar="DIR")
+
+    command("doctor", "Check the device, the engine, disk space and each service")
 
     export = command("export", "Copy a model into a folder that works without a workspace")
     export.add_argument("model", metavar="MODEL", help=_MODEL)

@@ -38,9 +38,73 @@ def metrics(report: Mapping[str, Any], headline: Sequence[str]) -> str:
 
 
 def verdict(document: Mapping[str, Any]) -> str:
-    return table(
+    rows = [
         ["pass" if check["passed"] else "FAIL", check["reason"]] for check in document["checks"]
-    )
+    ]
+    rows += [["note", "Judged on the test split."]] * (document["split"] == "test")
+    return table([*rows, *(["note", note] for note in document["notes"])])
+
+
+def reign(outcome: Mapping[str, Any]) -> str:
+    champion = outcome["champion"]
+    return f"the champion is version {champion}" if champion else "no champion yet"
+
+
+def runs(listed: Sequence[Mapping[str, Any]]) -> str:
+    metrics = list(listed[0]["metrics"])[:3]
+    rows = [
+        [
+            *(run["run_id"][:8], run["started"][:16], run["kind"], run["status"].lower()),
+            *(run["version"], (run["data_hash"] or "-")[:8], (run["code"] or "-")[:8]),
+            *map(run["metrics"].get, metrics),
+            run["name"],
+        ]
+        for run in listed
+    ]
+    head = ["run", "started (UTC)", "kind", "status", "version", "data", "code", *metrics, "name"]
+    return table([head, *rows])
+
+
+def comparison(found: Mapping[str, Any]) -> str:
+    ids = [run["run_id"][:8] for run in found["runs"]]
+    parts = [runs(found["runs"])]
+    for section in ("config", "data", "code", "environment") if ids[1:] else ():
+        rows = [[key, *map(str, values)] for key, values in found[section].items()]
+        parts.append(table([[section, *ids], *rows]) if rows else f"The same {section}.")
+    for name, scenes, gains in zip(ids[1:], found["training_data"], found["gains"], strict=True):
+        for verb, names in (item for item in (scenes or {}).items() if item[1]):
+            shown = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+            parts.append(_cell(f"Training scenes {verb} in {name}: {len(names)} ({shown})"))
+        rows = [
+            [
+                key,
+                gain["gain"],
+                _interval(None if gain["low"] is None else [gain["low"], gain["high"]]),
+            ]
+            for key, gain in (gains or {}).items()
+            if "/" not in key
+        ]
+        head = [f"{name} against {ids[0]}", "gain", "95% interval"]
+        parts.append(table([head, *rows]) if rows else f"{name} and {ids[0]} share no scored data.")
+    return "\n\n".join(parts)
+
+
+def schedules(state: Mapping[str, Any]) -> str:
+    if not state["schedules"]:
+        return "No schedules. Add one with `perdure schedule --cron '0 3 * * *'`."
+    rows = [
+        [s["name"], s["cron"], s["timezone"], s["next"] or "paused", " ".join(s["overrides"])]
+        for s in state["schedules"]
+    ]
+    parts = [table([["name", "cron", "timezone", "next", "settings"], *rows])]
+    if state["ticks"]:
+        ticks = [
+            [t["time"], t["state"], (t["message"] or "").split("\n")[0]] for t in state["ticks"]
+        ]
+        parts.append(table([["tick", "state", "message"], *ticks]))
+    if not state["serving"]:
+        parts.append("Nothing is serving these. Start `perdure schedule serve`.")
+    return "\n\n".join(parts)
 
 
 def plan(steps: Mapping[str, Sequence[str]]) -> str:

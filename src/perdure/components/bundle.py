@@ -30,6 +30,8 @@ class Card(Config):
     ancestors: tuple[str, ...] = ()
     """The runs of the models that it was warm-started from, nearest first."""
     data_hash: str
+    mixed: bool = False
+    """Whether that data holds a second dataset."""
     code: dict[str, str]
     classes: tuple[tuple[int, str], ...]
     """Key and name, in the order of the model's outputs."""
@@ -58,14 +60,21 @@ class Bundle:
         return cls(folder, card, task, parse(task.settings_type, card.settings, folder / _CARD))
 
     @staticmethod
-    def write(folder: Path, card: Card, model: torch.nn.Module, trained_on: list[Any]) -> None:
-        from safetensors.torch import save
-
+    def write(folder: Path, card: Card, weights: bytes, trained_on: list[Any]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _WEIGHTS).write_bytes(save(model.state_dict()))
+        (folder / _WEIGHTS).write_bytes(weights)
         write_json(folder / _TRAINED_ON, trained_on, indent=None)
         digests = {name: file_digest(folder / name) for name in (_WEIGHTS, _TRAINED_ON)}
         write_json(folder / _CARD, card.model_dump(mode="json") | {"digests": digests})
+
+    def files(self) -> list[Path]:
+        """The card comes last, so that a copy that has it is complete."""
+        return [self.folder / name for name in (_WEIGHTS, _TRAINED_ON, _CARD)]
+
+    def verified(self) -> Self:
+        for name in (_WEIGHTS, _TRAINED_ON):
+            self._verified(name)
+        return self
 
     def _verified(self, name: str) -> Path:
         path = self.folder / name
@@ -81,3 +90,10 @@ class Bundle:
     def trained_on(self) -> list[Any]:
         """Fingerprints of the training data of this model and of all its ancestors."""
         return list(read_json(self._verified(_TRAINED_ON)))
+
+
+def weights_of(model: torch.nn.Module) -> bytes:
+    """A model's weights as a bundle stores them."""
+    from safetensors.torch import save
+
+    return save(model.state_dict())

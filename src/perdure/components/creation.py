@@ -1,11 +1,13 @@
 """Making workspaces and generated datasets."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from perdure.components.settings import DataConfig
+from perdure.components.mirror import Mirror
+from perdure.components.settings import DataConfig, ServicesConfig, Settings
+from perdure.components.sources import fetch_source
+from perdure.components.store import S3
 from perdure.components.task import AnyTask, Dataset, open_dataset
 from perdure.components.versioning import open_pipeline
 from perdure.components.workspace import Workspace
@@ -27,30 +29,40 @@ def generate(task: AnyTask, folder: Path, overrides: Sequence[str]) -> None:
 
 def init_workspace(
     folder: Path,
-    data: Path,
+    data: Path | str,
     preset: str | None,
     overrides: Sequence[str] = (),
-    extra: Path | None = None,
+    extra: Path | str | None = None,
 ) -> tuple[Workspace, str]:
     """A new workspace with the first version of its data, and the preset that it took."""
-    task, dataset = open_dataset(data.absolute())
-    root, source = folder.resolve(), dataset.root.resolve()
+    root = folder.resolve()
+    # The task is not known until the data is here, and S3's endpoint is needed before that.
+    given = [item.removeprefix("services.") for item in overrides if item.startswith("services.")]
+    endpoint = override(ServicesConfig(), given).s3_endpoint
+
+    def opened(location: Path | str) -> tuple[AnyTask, Dataset, str]:
+        """A dataset, with its task and its place as the settings give it."""
+        local = fetch_source(str(location), Path.cwd(), Workspace(root).internal, endpoint)
+        task, dataset = open_dataset(local)
+        path = dataset.root.resolve()
+        place = path.relative_to(root) if path.is_relative_to(root) else path
+        return task, dataset, str(location if str(location).startswith(S3) else place)
+
+    task, dataset, place = opened(data)
+    source = dataset.root.resolve()
     if root.is_relative_to(source):
         raise InputError(f"{folder} is inside the dataset {data}. Put the workspace beside it.")
     for name in _OWNED:
         if os.path.lexists(root / name) and not (name == "data" and source == root / "data"):
             raise InputError(f"{folder / name} is already there. Choose another folder.")
-
-    def located(opened: Dataset) -> str:
-        path = opened.root.resolve()
-        return str(path.relative_to(root) if path.is_relative_to(root) else path)
-
     preset = preset or task.default_preset(dataset)
-    settings = task.preset(preset).model_copy(update={"data": DataConfig(source=located(dataset))})
-    if extra is not None:
-        overrides = [f"data.extra={json.dumps(located(open_dataset(extra)[1]))}", *overrides]
-    settings = override(settings, overrides)
+    places = DataConfig(source=place, extra=None if extra is None else opened(extra)[2])
+    settings = override(task.preset(preset).model_copy(update={"data": places}), overrides)
+    return create_workspace(root, settings), preset
+
+
+def create_workspace(root: Path, settings: Settings) -> Workspace:
     workspace = Workspace.create(root, settings)
     with open_pipeline(workspace) as pipeline:
-        pipeline.version(settings)
-    return workspace, preset
+        pipeline.version(Mirror(workspace, settings))
+    return workspace

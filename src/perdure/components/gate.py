@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from perdure.components.cost import Cost
 from perdure.components.settings import GateConfig
 from perdure.metrics.bootstrap import Difference, Key, Scores, compare
 
@@ -35,6 +36,23 @@ def judge(
         checks.append(_better(policy, differences.get((policy.metric,)), len(challenger.scenes)))
         checks += _regressions(policy, differences, champion.slices(), challenger.slices())
     return checks
+
+
+def within_limits(policy: GateConfig, cost: Cost) -> list[Check]:
+    limits = (
+        ("latency", cost.seconds, policy.max_seconds, "s"),
+        ("memory", cost.gigabytes, policy.max_gigabytes, "GB"),
+    )
+    return [
+        Check(
+            name,
+            used <= limit,
+            f"Its {name} of {used:.3g} {unit} is {'within' if used <= limit else 'over'} the "
+            f"limit of {limit:g} {unit}.",
+        )
+        for name, used, limit, unit in limits
+        if limit is not None
+    ]
 
 
 def _unseen(leaks: Mapping[str, Sequence[str]]) -> Check:

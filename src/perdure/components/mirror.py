@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,8 @@ from pathlib import Path
 from perdure.components.settings import EXTRA, Settings
 from perdure.components.task import Dataset, open_dataset
 from perdure.components.workspace import Workspace
-from perdure.core.errors import InputError, PerdureError
-from perdure.core.files import file_digest, read_json, replacing, write_json
+from perdure.core.errors import BusyError, InputError
+from perdure.core.files import file_digest, read_cached_json, replacing, write_json
 from perdure.core.progress import progress_bar
 
 _Stamp = list[int]
@@ -69,16 +70,28 @@ class Mirror:
     def __init__(self, workspace: Workspace, settings: Settings) -> None:
         sources = {"": settings.data.source, EXTRA: settings.data.extra}
         datasets = {to: open_dataset(workspace.locate(p))[1] for to, p in sources.items() if p}
+        self.datasets = datasets
         self.notes = [note for dataset in datasets.values() for note in dataset.notes]
         """What the sources lack or hold back, which the copy can no longer tell."""
         files = _source_files(workspace, datasets)
         self._is_source, self._files = files is None, files or {}
-        self._source, self._copy = workspace.locate(settings.data.source), workspace.data
+        self._source, self._copy = settings.data.source, workspace.data
         self._record = workspace.internal / "mirror.json"
-        self._equal: dict[str, list[_Stamp]] = {}
+        self._equal: dict[str, list[_Stamp]] = read_cached_json(self._record)
         """The stamps that the source and the copy of each file had when last found equal."""
-        if self._record.exists():
-            self._equal = read_json(self._record)
+        self._originals = [d.root / name for d in self.datasets.values() for name in d.files()]
+        self._seen = {path: _stamp(path) for path in self._originals if path.is_file()}
+
+    def quiet_seconds(self) -> float:
+        """The time since a file of the source was last written."""
+        newest = max((changed for *_, changed in self._seen.values()), default=0)
+        return time.time() - newest / 1e9
+
+    def require_unchanged(self) -> None:
+        """Only the source as it was when this looked at it may be versioned."""
+        for path in self._originals:
+            if self._seen.get(path) != (_stamp(path) if path.is_file() else None):
+                raise BusyError(f"{path} is still being written. Run again later.")
 
     def changes(self) -> Changes:
         if self._is_source:
@@ -117,11 +130,8 @@ class Mirror:
                 stamp = _stamp(self._files[name])
                 with replacing(self._copy / name) as scratch:
                     shutil.copyfile(self._files[name], scratch)
-                    if _stamp(self._files[name]) != stamp:
-                        raise PerdureError(
-                            f"{self._files[name]} is still being written. Run again later."
-                        )
                 self._equal[name] = [stamp, _stamp(self._copy / name)]
         finally:
             write_json(self._record, self._equal, indent=None)
+        self.require_unchanged()
         return changes

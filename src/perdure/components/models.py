@@ -1,9 +1,9 @@
 """Finding the model that a user names, and exporting it."""
 
-import shutil
 from pathlib import Path
 
 from perdure.components.bundle import Bundle
+from perdure.components.store import Store
 from perdure.components.workspace import Workspace
 from perdure.core.errors import InputError
 from perdure.core.files import require_empty
@@ -27,4 +27,5 @@ def find_model(reference: str, workspace: Workspace | None) -> Bundle:
 
 def export_model(bundle: Bundle, folder: Path) -> None:
     require_empty(folder)
-    shutil.copytree(bundle.folder, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    for path in bundle.verified().files():
+        Store(str(folder / path.name)).put(path)

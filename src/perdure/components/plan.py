@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from perdure.components.bundle import Bundle
 from perdure.components.mirror import Mirror
 from perdure.components.versioning import CONFIGURE, open_pipeline
 from perdure.components.workspace import Workspace
@@ -26,7 +27,12 @@ def plan(workspace: Workspace, overrides: Sequence[str]) -> dict[str, list[str]]
     if any(steps[name] for name in graph if name != CONFIGURE):
         return steps | {"gate": ["if the model or its scores are new"]}
 
-    from perdure.components.promotion import Promotion
+    from perdure.components.promotion import Gatekeeper, latest_exam
+    from perdure.components.registry import Registry
 
-    reason = Promotion(workspace, task, settings).reason()
+    registry, exam = Registry(workspace), latest_exam(workspace, task, settings)
+    version = registry.find(Bundle.open(workspace.artifacts / "model").card.run_id)
+    if version is None:
+        return steps | {"gate": ["the model is not registered yet"]}
+    reason = Gatekeeper(registry, exam, "plan").reason(version)
     return steps | {"gate": [reason] if reason else []}

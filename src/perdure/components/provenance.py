@@ -7,9 +7,11 @@ import platform
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import perdure
 
@@ -25,6 +27,7 @@ def source_digest(paths: Iterable[str] = (".",)) -> str:
     return digest.hexdigest()[:16]
 
 
+@cache
 def code_version() -> dict[str, str]:
     """The release, a digest of the source as it ran, and its commit where that is known."""
     version = {"version": perdure.__version__, "digest": source_digest()}
@@ -34,12 +37,25 @@ def code_version() -> dict[str, str]:
             describe = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
             output = subprocess.run(describe, cwd=checkout, capture_output=True, check=True).stdout
             version["commit"] = output.decode().strip()
-    else:
-        # The record also has the URL, which may carry a token and so is not read.
-        origin = json.loads(metadata.distribution("perdure").read_text("direct_url.json") or "{}")
-        if "vcs_info" in origin:
-            version["commit"] = origin["vcs_info"]["commit_id"]
+    elif "vcs_info" in _origin():
+        version["commit"] = _origin()["vcs_info"]["commit_id"]
     return version
+
+
+def _origin() -> Any:
+    return json.loads(metadata.distribution("perdure").read_text("direct_url.json") or "{}")
+
+
+def requirement() -> str:
+    """What pip needs to install Perdure from where this one came, without any token in the URL."""
+    origin = _origin()
+    if "url" not in origin:
+        return f"perdure=={perdure.__version__}"
+    parts = urlsplit(origin["url"])
+    url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    return f"perdure @ {url}"
 
 
 def environment() -> dict[str, Any]:

@@ -1,8 +1,18 @@
 """The settings that every task shares. A task adds its own sections to them."""
 
-from typing import Literal
+from typing import Literal, Self
+from urllib.parse import parse_qs, urlsplit
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from perdure.core.config import Config
 
@@ -13,9 +23,61 @@ EXTRA = "extra"
 
 class DataConfig(Config):
     source: str = "data"
-    """The dataset, from the workspace's folder. Unless it is `data`, it is copied there."""
+    """A folder, from the workspace's, or an S3 prefix. Unless it is `data`, it is copied there."""
     extra: str | None = None
     """A second dataset, whose training split is mixed into training."""
+
+
+_SCHEMES = {
+    "storage": ("s3",),
+    "s3_endpoint": ("http", "https"),
+    "mlflow": ("postgresql",),
+    "prefect": ("postgresql", "http", "https"),
+}
+
+
+class ServicesConfig(Config):
+    """Shared services in place of the embedded ones. Credentials come from the environment."""
+
+    storage: str | None = None
+    """An S3 prefix for DVC's remote, MLflow's artifacts and the trials of grids."""
+    s3_endpoint: str | None = None
+    mlflow: str | None = None
+    """The Postgres database of runs and models."""
+    prefect: str | None = None
+    """The Postgres database of Prefect, or the API of a running Prefect server."""
+    ray: str | None = None
+    """The address of a Ray cluster."""
+    model_name: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")
+    """The registered model and its experiment. Workspaces that share it share a champion."""
+
+    @field_validator(*_SCHEMES)
+    @classmethod
+    def _is_a_url(cls, url: str | None, field: ValidationInfo) -> str | None:
+        if url is None:
+            return None
+        parts, schemes = urlsplit(url), _SCHEMES[str(field.field_name)]
+        if parts.password is not None or "password" in parse_qs(parts.query):
+            raise ValueError(
+                "a password here would reach git and logs; give it in PGPASSWORD, ~/.pgpass or "
+                "PREFECT_API_AUTH_STRING"
+            )
+        if parts.scheme not in schemes or not (parts.netloc or parts.path):
+            raise ValueError(f"it must start with {' or '.join(f'{s}://' for s in schemes)}")
+        return url.rstrip("/")
+
+
+class RunConfig(Config):
+    """How runs are looked after. Nothing here changes a model."""
+
+    checkpoint_seconds: NonNegativeFloat = 30
+    settle_seconds: NonNegativeFloat = 30
+    """How long the source must have been left alone before a scheduled run takes from it."""
+    notify_on: tuple[Literal["promoted", "refused", "failed"], ...] = (
+        "promoted",
+        "refused",
+        "failed",
+    )
 
 
 class CheckConfig(Config):
@@ -43,6 +105,14 @@ class TrainConfig(Config):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     workers: NonNegativeInt = 0
     """Processes that make batches. Their number does not change the result."""
+    devices: int = Field(1, ge=1, le=64)
+    """GPUs, or CPU processes, that share the batches of each step."""
+
+    @model_validator(mode="after")
+    def _shares_evenly(self) -> Self:
+        if self.accumulate % self.devices:
+            raise ValueError("devices share a step's batches, so must divide train.accumulate")
+        return self
 
 
 class EvaluateConfig(Config):
@@ -60,6 +130,9 @@ class GateConfig(Config):
     tolerance: NonNegativeFloat = 0.02
     """How much worse a class or change type may be, before allowing for its sample size."""
     draws: int = Field(2000, ge=100, le=100_000)
+    max_seconds: PositiveFloat | None = None
+    """The challenger's median time for one sequence or clip, on the machine that judges."""
+    max_gigabytes: PositiveFloat | None = None
 
 
 class Settings(Config):
@@ -68,6 +141,8 @@ class Settings(Config):
     format: int = Field(WORKSPACE_FORMAT, ge=1, le=WORKSPACE_FORMAT)
     task: str
     data: DataConfig = DataConfig()
+    services: ServicesConfig = ServicesConfig()
+    run: RunConfig = RunConfig()
     check: CheckConfig = CheckConfig()
     prepare: Config
     model: Config

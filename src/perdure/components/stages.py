@@ -6,16 +6,19 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import psutil
 
 from perdure.components import validation
-from perdure.components.bundle import Bundle, Card
-from perdure.components.models import find_model
-from perdure.components.provenance import code_version, environment
+from perdure.components.bundle import Bundle, weights_of
+from perdure.components.models import export_model
+from perdure.components.provenance import environment
+from perdure.components.recipe import recipe_for, untrained
+from perdure.components.store import Store
 from perdure.components.versioning import FLOW_PID
 from perdure.components.workspace import Workspace
-from perdure.core.files import locked, read_json, value_digest, write_json
+from perdure.core.files import locked, write_json
 from perdure.core.progress import say
 from perdure.metrics import summarize
 
@@ -38,55 +41,42 @@ def _stop_with(pid: int) -> None:
 
 def _validate(workspace: Workspace) -> None:
     task, settings = workspace.configured()
-    inspection = task.inspect(workspace.dataset(task, settings), for_training=True)
-    report = validation.validate(inspection, settings.check.waive, workspace.reports / "validation")
-    for remark in validation.remarks(report):
-        say(remark)
-    if not report["ok"]:
-        raise validation.failure(report)
+    report = validation.require_valid(workspace, task, settings, workspace.dataset(task, settings))
     say(f"The data passed its checks. Report: {report.pop('report')}")
     write_json(workspace.artifacts / "checks.json", report)
 
 
 def _prepare(workspace: Workspace) -> None:
     task, settings = workspace.configured()
-    manifests = task.prepare(workspace.dataset(task, settings), settings, workspace.cache)
-    for split, manifest in manifests.items():
-        write_json(workspace.artifacts / f"{split}.json", vars(manifest), indent=None)
+    dataset = workspace.dataset(task, settings)
+    for split, found in task.prepare(dataset, settings, workspace.cache, ["train", "val"]).items():
+        manifest = {"content": found.content, "fingerprints": found.fingerprints}
+        write_json(workspace.artifacts / f"{split}.json", manifest, indent=None)
 
 
 def _train(workspace: Workspace) -> None:
-    import torch
-
+    from perdure.components.checkpoints import Checkpoints
     from perdure.components.tracking import Tracker
-    from perdure.components.training import fit
+    from perdure.components.training import Hooks, fit
 
     task, settings = workspace.configured()
-    dataset = workspace.dataset(task, settings)
-    trained_on = read_json(workspace.artifacts / "train.json")["fingerprints"]
-    start = None
-    ancestors: tuple[str, ...] = ()
-    if settings.train.warm_start is not None:
-        start = find_model(str(settings.train.warm_start), workspace)
-        ancestors = (start.card.run_id, *start.card.ancestors)
-        trained_on = list({value_digest(i): i for i in trained_on + start.trained_on()}.values())
-    torch.manual_seed(settings.train.seed)
-    training = task.training(dataset, settings, workspace.cache, start)
-    card = Card(
-        run_id="",
-        ancestors=ancestors,
-        data_hash=workspace.data_hash(),
-        code=code_version(),
-        classes=tuple(dataset.classes.items()),
-        settings=settings.model_dump(mode="json", exclude={"data"}),
-    )
-    with Tracker(workspace).training_run(card) as run:
-        run.log_json("environment.json", environment())
-        run.log_path(workspace.root / "data.dvc")
-        fit(training.model, training.losses, training.batches, settings.train, run.log_training)
-        folder = workspace.artifacts / "model"
-        Bundle.write(folder, card.model_copy(update={"run_id": run.id}), training.model, trained_on)
-        run.log_path(folder)
+    dataset, folder = workspace.dataset(task, settings), workspace.artifacts / "model"
+    recipe = recipe_for(workspace, task, settings, dataset, workspace.manifest("train"))
+    tracker, saved = Tracker(workspace), Store(str(workspace.internal / "checkpoints" / recipe.key))
+    tracker.close_abandoned()
+    if (run := tracker.trained(recipe.key)) is not None:
+        say(f"Run {run.id} already trained this model.")
+        export_model(run.bundle(), folder)
+    else:
+        training = untrained(task, dataset, settings, workspace.cache, recipe.start)
+        run = tracker.start(recipe.key, {"kind": "retrain"}, recipe.card)
+        with run.running():
+            run.log_path(workspace.root / "data.dvc")
+            checkpoints = Checkpoints(saved, settings.run.checkpoint_seconds)
+            hooks = Hooks(partial(run.log_curve, patient=True), checkpoints)
+            run.log_curve(fit(training, settings.train, hooks))
+            recipe.deliver(run, folder, weights_of(training.model), environment())
+    saved.remove()
 
 
 def _evaluate(workspace: Workspace) -> None:

@@ -6,13 +6,13 @@ A task is found through the entry point group `perdure.tasks`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
-from perdure.components.settings import Settings
+from perdure.components.settings import EXTRA, Settings
 from perdure.core.config import parse, read_yaml
 from perdure.core.errors import InputError
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from perdure.components.bundle import Bundle
     from perdure.components.training import Losses
     from perdure.components.validation import Inspection
-    from perdure.metrics.bootstrap import Scores
+    from perdure.metrics.bootstrap import Key, Scores
 
 
 class Dataset(Protocol):
@@ -47,7 +47,13 @@ class Manifest:
     content: Any
     """JSON that changes whenever the split's data or labels do."""
     fingerprints: list[Any]
-    """JSON by which `Task.shared_data` knows the split's data again, under any name."""
+    """JSON by which `Task.shared_data` knows the split's data again, under any name.
+
+    Each item also has its `scene`, a `digest` of its content, and a `profile` of named numbers
+    in which drift is looked for.
+    """
+    cached: Sequence[str] = ()
+    """The files of the cache that hold the split."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,10 @@ class Task(ABC, Generic[_Settings, _Dataset]):
     """What this task's datasets look like, for the error when none is recognised."""
     headline: ClassVar[Sequence[str]]
     """The metrics to print first."""
+    table_columns: ClassVar[Mapping[str, Key]]
+    """The heading and the metric of each column of an ablation's table."""
+    grids: ClassVar[Path]
+    """A folder of the grids that ship with the task."""
 
     def preset(self, name: str) -> _Settings:
         known = sorted(path.stem for path in self.presets.glob("*.yaml"))
@@ -108,8 +118,14 @@ class Task(ABC, Generic[_Settings, _Dataset]):
         """Measure the data, and state what is expected of the measurements."""
 
     @abstractmethod
-    def prepare(self, dataset: _Dataset, settings: _Settings, cache: Path) -> dict[str, Manifest]:
-        """Fill the cache, and describe the splits `train` and `val`."""
+    def prepare(
+        self, dataset: _Dataset, settings: _Settings, cache: Path, splits: Sequence[str]
+    ) -> dict[str, Manifest]:
+        """Fill the cache, and describe these splits."""
+
+    @abstractmethod
+    def is_labelled(self, dataset: _Dataset, split: str) -> bool:
+        """Whether a split is there and can be scored."""
 
     @abstractmethod
     def shared_data(self, trained_on: Sequence[Any], held_out: Sequence[Any]) -> list[str]:
@@ -142,6 +158,16 @@ class Task(ABC, Generic[_Settings, _Dataset]):
         """The inverse of `Scores.to_json`."""
 
     @abstractmethod
+    def workload(
+        self, bundle: Bundle, dataset: _Dataset, split: str, cache: Path
+    ) -> Iterator[Callable[[], object]]:
+        """The model's work on each item of a split, ready to be timed."""
+
+    @abstractmethod
+    def serve(self, bundle: Bundle) -> Callable[[Any], Mapping[str, Any]]:
+        """The model as a function from a pandas table to the columns of another."""
+
+    @abstractmethod
     def predict(
         self, bundle: Bundle, inputs: Sequence[Path], out: Path, options: Mapping[str, Any]
     ) -> dict[str, Any]:
@@ -160,6 +186,12 @@ def task_named(name: object) -> AnyTask:
     if not isinstance(name, str) or name not in tasks:
         raise InputError(f"There is no task '{name}'. Choose from {', '.join(tasks)}.")
     return tasks[name]
+
+
+def open_versioned(task: AnyTask, folder: Path, *, mixed: bool) -> Dataset:
+    """A version of a workspace's `data`."""
+    dataset: Dataset = task.open(folder)
+    return task.mix(dataset, task.open(folder / EXTRA)) if mixed else dataset
 
 
 def open_dataset(path: Path) -> tuple[AnyTask, Dataset]:

@@ -6,8 +6,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from perdure.components.settings import Settings
+from perdure.components.task import AnyTask, Dataset
+from perdure.components.workspace import Workspace
 from perdure.core.errors import InputError, PerdureError
 from perdure.core.files import write_json, write_text
+from perdure.core.progress import say
 
 Row = Mapping[str, Any]
 _PRINTED = 20
@@ -92,6 +96,19 @@ def validate(inspection: Inspection, waive: Collection[str], folder: Path) -> di
     write_text(page, template.render(report=report, totals=inspection.totals, suites=pages))
     write_json(folder / "results.json", results)
     return report | {"report": str(page)}
+
+
+def require_valid(
+    workspace: Workspace, task: AnyTask, settings: Settings, dataset: Dataset
+) -> dict[str, Any]:
+    """The report on data that is fit to train on. Other data raises."""
+    inspection = task.inspect(dataset, for_training=True)
+    report = validate(inspection, settings.check.waive, workspace.reports / "validation")
+    for remark in remarks(report):
+        say(remark)
+    if not report["ok"]:
+        raise failure(report)
+    return report
 
 
 def unreadable(message: str) -> dict[str, Any]:

@@ -9,12 +9,13 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from perdure.components.faults import outage
 from perdure.components.mirror import Changes, Mirror
-from perdure.components.settings import Settings
+from perdure.components.store import Store
 from perdure.components.workspace import Workspace
 from perdure.core.config import flatten, read_yaml
 from perdure.core.errors import ERROR_FILE, InputError, PerdureError
-from perdure.core.files import read_json
+from perdure.core.files import read_json, write_text
 from perdure.core.progress import say
 
 FLOW_PID = "PERDURE_FLOW_PID"
@@ -23,6 +24,7 @@ FLOW_PID = "PERDURE_FLOW_PID"
 CONFIGURE = "configure"
 """The stage in whose place the flow writes the settings, so that it can override some."""
 
+_SHARED = "perdure-shared"
 _SETTINGS = "artifacts/settings.yaml"
 
 
@@ -32,14 +34,14 @@ class Pipeline:
     def __init__(self, workspace: Workspace, repo: Any) -> None:
         self._workspace, self._repo = workspace, repo
 
-    def version(self, settings: Settings) -> Changes:
+    def version(self, mirror: Mirror) -> Changes:
         """Copy what changed in the source, and record the data's hash in `data.dvc`."""
-        mirror = Mirror(self._workspace, settings)
-        changes = mirror.update(self._is_versioned)
-        for note in mirror.notes if changes else ():
-            say(note)
-        if changes or self.data_changed():
-            self._repo.add("data")
+        with self._workspace.data_lock():
+            changes = mirror.update(self._is_versioned)
+            for note in mirror.notes if changes else ():
+                say(note)
+            if changes or self.data_changed():
+                self._repo.add("data")
         return changes
 
     def _is_versioned(self, path: Path) -> bool:
@@ -70,21 +72,45 @@ class Pipeline:
 
     def run(self, name: str) -> bool:
         """Bring one stage's outputs up to date, and say whether they were not."""
+        ran = self._reproduce(name)
+        if ran and self._drop_damaged(name):
+            self._reproduce(name, force=True)
+        return ran
+
+    def _drop_damaged(self, name: str) -> bool:
+        """DVC trusts its cache, so check what it restored from there."""
+        from dvc_data.hashfile.hash import file_md5
+
+        files: dict[Path, str] = {}
+        for out in (out for out in self._repo.stage.get_target(name).outs if out.use_cache):
+            entries = out.get_obj() if out.is_dir_checksum else [((), None, out.hash_info)]
+            files |= {Path(out.fs_path, *key): digest.value for key, _, digest in entries}
+        damaged = {
+            path: md5 for path, md5 in files.items() if file_md5(str(path), name="md5") != md5
+        }
+        for path, digest in damaged.items():
+            say(f"DVC's cached copy of {path} is damaged, so {name} runs again.")
+            Path(self._repo.cache.local.oid_to_path(digest)).unlink(missing_ok=True)
+        return bool(damaged)
+
+    def _reproduce(self, name: str, force: bool = False) -> bool:
         from dvc.exceptions import ReproductionError
 
         error_file = self._workspace.internal / "error.json"
-        error_file.unlink(missing_ok=True)
+        write_text(error_file, " " * 2000)
         # The stage must find this `perdure`, even if its environment is not activated.
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
         try:
             environment = {"PATH": path, ERROR_FILE: str(error_file), FLOW_PID: str(os.getpid())}
-            return bool(self._repo.reproduce(name, single_item=True, run_env=environment))
+            return bool(
+                self._repo.reproduce(name, single_item=True, force=force, run_env=environment)
+            )
         except ReproductionError as error:
-            if error_file.exists():
+            if error_file.read_text().strip():
                 failure = read_json(error_file)
                 kind = InputError if failure["status"] == InputError.exit_status else PerdureError
                 raise kind(failure["message"]) from error
-            raise PerdureError(
+            raise outage(error) or PerdureError(
                 f"The stage '{name}' stopped: {error.__cause__}. If it was killed for lack of "
                 "memory, lower the batch size. Stages that finished are kept for the next run."
             ) from error
@@ -113,7 +139,35 @@ class Pipeline:
 
     def push(self) -> None:
         """Copy the data and the stages' outputs to the default remote."""
-        self._repo.push()
+        from dvc.exceptions import UploadError
+
+        try:
+            self._repo.push()
+        except UploadError as error:
+            raise PerdureError(
+                f"{error.amount} files could not be copied to {self.stores()[-1].url}. Check its "
+                "space and its server with `perdure doctor`, then run the command again."
+            ) from error
+
+    def stores(self) -> list[Store]:
+        """Where the versions of the data lie: the cache, and the default remote."""
+        config = self._repo.config
+        remote = config["remote"].get(config["core"].get("remote"))
+        cache = Store(self._repo.cache.local_cache_dir)
+        return [cache, Store(remote["url"], remote.get("endpointurl"))] if remote else [cache]
+
+    def follow_storage(self) -> None:
+        """Keep `.dvc/config` in step with `services.storage`, so that `dvc pull` works too."""
+        storage, config = self._workspace.storage(), self._repo.config
+        wanted = None
+        if storage is not None:
+            wanted = {"url": (storage / "dvc").url}
+            wanted |= {"endpointurl": storage.endpoint} if storage.endpoint else {}
+        if config.read("repo")["remote"].get(_SHARED) != wanted:
+            with config.edit("repo") as edited:
+                edited["remote"].pop(_SHARED, None)
+                edited["remote"] |= {_SHARED: wanted} if wanted else {}
+                edited["core"]["remote"] = _SHARED if wanted else "storage"
 
 
 @contextmanager
@@ -122,9 +176,11 @@ def open_pipeline(workspace: Workspace) -> Iterator[Pipeline]:
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
-    logging.getLogger("dvc").setLevel(logging.ERROR)
+    logging.getLogger("dvc").setLevel(logging.CRITICAL)
     try:
         with chdir(workspace.root), Repo(str(workspace.root)) as repo:
-            yield Pipeline(workspace, repo)
+            pipeline = Pipeline(workspace, repo)
+            pipeline.follow_storage()
+            yield pipeline
     except DvcException as error:
-        raise PerdureError(f"DVC failed in {workspace.root}: {error}") from error
+        raise outage(error) or PerdureError(f"DVC failed in {workspace.root}: {error}") from error

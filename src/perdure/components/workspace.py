@@ -1,6 +1,5 @@
 """A workspace: a folder with settings, versioned data, a stage graph and a model registry."""
 
-import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -8,11 +7,13 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, Self
 
-from perdure.components.settings import EXTRA, WORKSPACE_FORMAT, Settings
-from perdure.components.task import AnyTask, Dataset, task_named
+from perdure.components.settings import WORKSPACE_FORMAT, ServicesConfig, Settings
+from perdure.components.sources import fetch_source
+from perdure.components.store import Store
+from perdure.components.task import AnyTask, Dataset, Manifest, open_versioned, task_named
 from perdure.core.config import override, parse, read_yaml, to_yaml
 from perdure.core.errors import InputError, blaming
-from perdure.core.files import locked, write_text
+from perdure.core.files import locked, read_json, write_text
 
 TEMPLATES = {
     "dvc.yaml": "dvc.yaml",
@@ -72,33 +73,44 @@ class Workspace:
 
     @property
     def internal(self) -> Path:
-        """Caches, locks and Prefect's database. Deleting it loses no data and no model."""
+        """Caches, checkpoints, locks and Prefect's database, but no data and no model."""
         return self.root / ".perdure"
 
     @property
     def cache(self) -> Path:
         return self.internal / "prepared"
 
-    def run_lock(self) -> AbstractContextManager[None]:
-        return locked(self.internal / "run.lock", "another run in this workspace")
+    def run_lock(self, *, wait: bool = True) -> AbstractContextManager[None]:
+        return locked(self.internal / "run.lock", "another run in this workspace", wait=wait)
 
-    def locate(self, path: str) -> Path:
-        """A path from the settings, which may be relative to the workspace."""
-        return Path(os.path.normpath(self.root / Path(path).expanduser()))
+    def data_lock(self) -> AbstractContextManager[None]:
+        """Held to change `data`, and to read it without the run lock."""
+        return locked(self.internal / "data.lock", "another use of this workspace's data")
+
+    def locate(self, source: str) -> Path:
+        """A dataset that the settings name, as a local path."""
+        return fetch_source(source, self.root, self.internal, self.services().s3_endpoint)
 
     def dataset(self, task: AnyTask, settings: Settings) -> Dataset:
         """The versioned data."""
-        dataset: Dataset = task.open(self.data)
-        return (
-            dataset
-            if settings.data.extra is None
-            else task.mix(dataset, task.open(self.data / EXTRA))
-        )
+        return open_versioned(task, self.data, mixed=settings.data.extra is not None)
 
     def settings(self, overrides: Sequence[str] = ()) -> tuple[AnyTask, Settings]:
         path = self.root / "params.yaml"
         task, settings = _parse(read_yaml(path), path)
-        return task, override(settings, overrides)
+        changed = override(settings, overrides)
+        if changed.services != settings.services:
+            raise InputError(f"Services cannot change for one run alone. Set them in {path}.")
+        return task, changed
+
+    def services(self) -> ServicesConfig:
+        path = self.root / "params.yaml"
+        return parse(ServicesConfig, read_yaml(path).get("services", {}), f"{path}: services")
+
+    def storage(self) -> Store | None:
+        """The shared storage, if there is one."""
+        services = self.services()
+        return None if services.storage is None else Store(services.storage, services.s3_endpoint)
 
     def resolved(self, overrides: Sequence[str] = ()) -> dict[str, Any]:
         """What the stages depend on: every setting, and a digest of each stage's code."""
@@ -112,6 +124,10 @@ class Workspace:
         """The settings of the run in progress."""
         path = self.artifacts / "settings.yaml"
         return _parse({k: v for k, v in read_yaml(path).items() if k != "code"}, path)
+
+    def manifest(self, split: str) -> Manifest:
+        """A split as the pipeline last described it."""
+        return Manifest(**read_json(self.artifacts / f"{split}.json"))
 
     def data_hash(self) -> str:
         return str(read_yaml(self.root / "data.dvc")["outs"][0]["md5"])

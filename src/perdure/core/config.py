@@ -83,15 +83,20 @@ def parse(kind: type[_Config], document: Any, origin: object) -> _Config:
         raise InputError(f"{origin}: {'; '.join(faults)}.") from error
 
 
-def override(settings: _Config, assignments: Iterable[str]) -> _Config:
+def override(
+    settings: _Config, assignments: Iterable[str], origin: object = "Settings on the command line"
+) -> _Config:
     """`settings` with each `dotted.key=value` applied. Values are read as YAML."""
     document = copy.deepcopy(settings.model_dump(mode="json"))
-    known = flatten(document)
+    known, replaced = flatten(document), list[str]()
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"'{assignment}' is not a setting. Write settings as key=value.")
-        if key not in known and not any(name.startswith(f"{key}.") for name in known):
+        if any(name.startswith(f"{key}.") for name in known):
+            # A section given as a whole may be of another kind, with other keys.
+            replaced.append(key)
+        elif key not in known and key.rpartition(".")[0] not in replaced:
             close = [name for name in known if name.endswith(f".{key}")]
             close = close or difflib.get_close_matches(key, known, n=3)
             hint = f"Did you mean {' or '.join(close)}?" if close else f"Known: {', '.join(known)}."
@@ -99,9 +104,11 @@ def override(settings: _Config, assignments: Iterable[str]) -> _Config:
         *parents, leaf = key.split(".")
         section = document
         for parent in parents:
-            section = section[parent]
+            section = section.setdefault(parent, {})
+            if not isinstance(section, dict):
+                raise InputError(f"{key} lies in {parent}, which was set to a single value.")
         try:
             section[leaf] = YAML(typ="safe", pure=True).load(text)
         except YAMLError as error:
-            raise InputError(f"The value in '{assignment}' is not valid YAML. Quote it.") from error
-    return parse(type(settings), document, "Settings on the command line")
+            raise InputError(f"The value of {key} is not valid YAML. Quote it.") from error
+    return parse(type(settings), document, origin)

@@ -19,6 +19,10 @@ class InputError(PerdureError, ValueError):
     exit_status = 2
 
 
+class BusyError(PerdureError):
+    """Another process holds what this one needs."""
+
+
 @contextmanager
 def blaming(origin: object) -> Iterator[None]:
     """Put a file's or a scene's name before any `InputError` from code that does not know it."""

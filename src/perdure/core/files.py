@@ -4,13 +4,13 @@ import hashlib
 import json
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from perdure.core.errors import InputError
+from perdure.core.errors import BusyError, InputError
 from perdure.core.progress import say
 
 
@@ -42,6 +42,20 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is damaged: {error}. Restore it or make it again.") from error
 
 
+def read_cached_json(path: Path) -> dict[str, Any]:
+    """A mapping that only saves work, and so is empty if its file is missing or damaged."""
+    with suppress(FileNotFoundError, InputError):
+        return dict(read_json(path))
+    return {}
+
+
+def inside(folder: Path, name: str) -> Path:
+    """The path of a file whose name came from elsewhere."""
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise InputError(f"The file name '{name}' leads outside its folder. Rename the file.")
+    return folder / name
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -58,12 +72,14 @@ def require_empty(folder: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, holder: str) -> Iterator[None]:
+def locked(path: Path, holder: str, *, wait: bool = True) -> Iterator[None]:
     """Hold a lock that dies with its process. `holder` says what the user is waiting for."""
-    lock = FileLock(path)
+    lock = FileLock(path, is_singleton=True)
     try:
         lock.acquire(timeout=1)
     except Timeout:
+        if not wait:
+            raise BusyError(f"{holder.capitalize()} is still going. Try again later.") from None
         say(f"Waiting for {holder} to finish.")
         lock.acquire()
     try:

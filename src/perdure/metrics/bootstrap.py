@@ -44,7 +44,7 @@ class Difference:
         return self.challenger - self.champion
 
 
-def _weights(scenes: int, draws: int, seed: int) -> Float[np.ndarray, "scenes draws+1"]:
+def resample(scenes: int, draws: int, seed: int) -> Float[np.ndarray, "scenes draws+1"]:
     """The sample itself, then `draws` resamples."""
     resamples = np.random.default_rng(seed).multinomial(scenes, np.ones(scenes) / scenes, draws)
     return np.ascontiguousarray(np.vstack([np.ones(scenes), resamples]).T)
@@ -77,7 +77,7 @@ def summarize(
     count = len(scores.scenes)
     report: dict[str, Any] = {}
     intervals: dict[str, Any] = {}
-    for key, values in scores.measure(_weights(count, draws, seed)).items():
+    for key, values in scores.measure(resample(count, draws, seed)).items():
         _put(report, key, None if math.isnan(value := values.item(0)) else value)
         if draws:
             drawn, interval = values[1:][~np.isnan(values[1:])], None
@@ -112,7 +112,7 @@ def compare(
     if champion.scenes != challenger.scenes:
         raise InputError("the two models were scored on different scenes. Score both on one set.")
     count = len(champion.scenes)
-    weights = _weights(count, draws, seed)
+    weights = resample(count, draws, seed)
     old, new = champion.measure(weights), challenger.measure(weights)
     differences = {}
     for key in (key for key in old if key in new):

@@ -33,8 +33,10 @@ class PreparedScans:
 
     def __init__(self, dataset: ScanDataset, config: PrepareConfig, folder: Path | None) -> None:
         self.dataset, self.config = dataset, config
-        recipe = value_digest([config.model_dump(mode="json"), source_digest(PREPARATION_CODE)])
-        self._folder = None if folder is None else folder / recipe[:16]
+        self._folder = folder
+        self._recipe = value_digest(
+            [config.model_dump(mode="json"), source_digest(PREPARATION_CODE)]
+        )
         self._digests: dict[str, str] = {}
         self.computed: set[str] = set()
         """The scans that were not in the cache."""
@@ -47,15 +49,19 @@ class PreparedScans:
             self._digests[scan] = value_digest([files, self.dataset.scan_context(scan)])
         return self._digests[scan]
 
+    def entry(self, scan: str) -> str:
+        """The scan's file in the cache."""
+        return f"{self._recipe[:16]}/{self.digest(scan)}.npz"
+
     def load(self, scan: str) -> Prepared:
-        entry = None if self._folder is None else self._folder / f"{self.digest(scan)}.npz"
+        entry = None if self._folder is None else self._folder / self.entry(scan)
         if entry is not None:
             try:
                 with entry.open("rb") as file, np.load(file) as stored:
                     arrays = dict(stored)
                 whole = {name: arrays.pop(f"scan_{name}") for name in _OF_THE_SCAN}
                 return Prepared(Cloud(**arrays), **whole)
-            except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
+            except (FileNotFoundError, zipfile.BadZipFile, EOFError, KeyError, ValueError):
                 pass  # Missing or damaged, which the archive's checksums tell: make it again.
         prepared = prepare_named(self.dataset.root / scan, self.dataset.read(scan), self.config)
         self.computed.add(scan)

@@ -1,7 +1,5 @@
 """What happened to each object between two scans."""
 
-import csv
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,6 +11,7 @@ from scipy.spatial import KDTree
 from perdure.components.datasets.truth import has_moved
 from perdure.components.scans.align import Fit, Target, fit_object
 from perdure.core.records import Cloud
+from perdure.core.tables import csv_text
 
 Status = Literal["static", "moved", "added", "removed", "not_observed"]
 
@@ -89,18 +88,11 @@ class _Side:
 
 
 def changes_csv(changes: Sequence[Mapping[str, Any]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_CSV_COLUMNS)
-    for change in changes:
-        row = dict(change) | dict(
-            zip(("dx", "dy", "dz"), change["translation"] or [None] * 3, strict=True)
-        )
-        writer.writerow(_as_text(row[column]) for column in _CSV_COLUMNS)
-    return text.getvalue()
-
-
-def _as_text(value: object) -> object:
-    """A spreadsheet would run a name that starts like a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
+    rows = [
+        {
+            **change,
+            **dict(zip(("dx", "dy", "dz"), change["translation"] or [None] * 3, strict=True)),
+        }
+        for change in changes
+    ]
+    return csv_text([_CSV_COLUMNS, *([row[column] for column in _CSV_COLUMNS] for row in rows)])

@@ -1,8 +1,9 @@
 """Segmentation as a task of the platform."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from perdure.components.bundle import Bundle
 from perdure.components.datasets import layouts
@@ -13,23 +14,24 @@ from perdure.components.provenance import source_digest
 from perdure.components.scans.fingerprint import find_copies
 from perdure.components.scans.prepare import usable_points
 from perdure.components.segmentation import scoring
+from perdure.components.segmentation.manifests import describe_splits
 from perdure.components.segmentation.settings import SegmentationSettings
 from perdure.components.task import Manifest, Task, Training
 from perdure.components.validation import Inspection
 from perdure.core.config import override, parse
 from perdure.core.errors import InputError, blaming
-from perdure.core.progress import map_threads, say
 from perdure.metrics import TemporalScores
 
 _NETWORK_CODE = (*PREPARATION_CODE, "core/curves.py", "models")
 _CODE = {
     "validate": ("components/datasets", "components/scans", "components/validation.py"),
-    "prepare": (*PREPARATION_CODE, "components/datasets"),
+    "prepare": (*PREPARATION_CODE, "components/datasets", "components/segmentation/manifests.py"),
     "train": (
         *_NETWORK_CODE,
         "components/segmentation/augment.py",
         "components/segmentation/batches.py",
         "components/segmentation/synthesis.py",
+        "components/distributed.py",
         "components/training.py",
     ),
     "evaluate": (
@@ -49,6 +51,16 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
     demo_preset = "small"
     dataset_hint = layouts.HINT
     headline = ("t_map", "t_map50", "t_map25", "t_mrec", "t_sim", "map")
+    table_columns: ClassVar = {
+        "t-mAP": ("t_map",),
+        "t-sim": ("t_sim",),
+        "t-mREC": ("t_mrec",),
+        **{
+            change: ("by_change", change, "recall")
+            for change in ("ambiguous", "rigid", "nonrigid", "static", "added", "removed")
+        },
+    }
+    grids = Path(__file__).parent / "grids"
 
     def code_digests(self) -> dict[str, str]:
         return {stage: source_digest(paths) for stage, paths in _CODE.items()}
@@ -82,37 +94,19 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
         return inspect_dataset(dataset, for_training)
 
     def prepare(
-        self, dataset: ScanDataset, settings: SegmentationSettings, cache: Path
+        self,
+        dataset: ScanDataset,
+        settings: SegmentationSettings,
+        cache: Path,
+        splits: Sequence[str],
     ) -> dict[str, Manifest]:
-        scans = PreparedScans(dataset, settings.prepare, cache)
-        splits = {split: dataset.split(split) for split in ("train", "val")}
-        paths = list({p: 0 for s in splits.values() for scene in s.values() for p in scene.scans})
-        found = map_threads(lambda p: scans.load(p).fingerprint.tolist(), paths, "Preparing scans")
-        prints = dict(zip(paths, found, strict=True))
-        say(
-            f"Prepared {len(scans.computed)} scans; {len(paths) - len(scans.computed)} were cached."
-        )
-        return {
-            split: Manifest(
-                content={
-                    "classes": list(dataset.classes.items()),
-                    "scenes": {
-                        name: [scene.room, [scans.digest(path) for path in scene.scans]]
-                        for name, scene in scenes.items()
-                    },
-                    "episodes": [
-                        [list(map(scans.digest, episode.scans)), vars(dataset.changes(episode))]
-                        for episode in dataset.episodes(split)
-                    ],
-                },
-                fingerprints=[
-                    {"scene": name, "room": scene.room, "scan": path, "points": prints[path]}
-                    for name, scene in scenes.items()
-                    for path in scene.scans
-                ],
-            )
-            for split, scenes in splits.items()
-        }
+        return describe_splits(PreparedScans(dataset, settings.prepare, cache), splits)
+
+    def is_labelled(self, dataset: ScanDataset, split: str) -> bool:
+        scans = [
+            s for scene in dataset.scenes.values() if scene.split == split for s in scene.scans
+        ]
+        return bool(scans) and all(dataset.read(scan).instances is not None for scan in scans)
 
     def shared_data(self, trained_on: Sequence[Any], held_out: Sequence[Any]) -> list[str]:
         rooms = {scan["room"] for scan in trained_on} - {None}
@@ -163,6 +157,22 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
 
     def read_scores(self, document: dict[str, Any]) -> TemporalScores:
         return TemporalScores.from_json(document)
+
+    def workload(
+        self, bundle: Bundle, dataset: ScanDataset, split: str, cache: Path
+    ) -> Iterator[Callable[[], object]]:
+        from perdure.components.segmentation.segmenter import Segmenter
+
+        segmenter = Segmenter(bundle, dataset.classes)
+        scans = PreparedScans(dataset, segmenter.settings.prepare, cache)
+        for episode in dataset.episodes(split):
+            yield partial(segmenter, [scans.load(scan) for scan in episode.scans])
+
+    def serve(self, bundle: Bundle) -> Callable[[Any], Mapping[str, Any]]:
+        from perdure.components.segmentation.segmenter import Segmenter
+        from perdure.components.segmentation.serving import segment_table
+
+        return partial(segment_table, Segmenter(bundle), [key for key, _ in bundle.card.classes])
 
     def predict(
         self, bundle: Bundle, inputs: Sequence[Path], out: Path, options: Mapping[str, Any]

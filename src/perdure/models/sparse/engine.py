@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from perdure.core.voxels import voxel_keys
 from perdure.models.sparse import cpu, spconv
-from perdure.models.sparse.grid import KernelMap
+from perdure.models.sparse.grid import Grid, KernelMap
 
 
 class Engine(Protocol):
@@ -93,3 +95,23 @@ def _weight_gradient(features: Tensor, gradient: Tensor, pairs: KernelMap) -> Te
             for sources, targets in pairs.taps(features.device)
         ]
     )
+
+
+def largest_error(engine: str, device: str) -> float:
+    """How far an engine's values and gradients are from dense convolution's, relatively."""
+    generator = torch.Generator().manual_seed(0)
+    cells = (torch.rand(12, 12, 12, generator=generator) < 0.3).nonzero()
+    pairs = Grid(voxel_keys(cells.numpy() + 0.5, 1.0, np.zeros(3))).neighbours(3)
+    features = torch.randn(len(cells), 32, generator=generator, requires_grad=True)
+    weight = torch.randn(27, 32, 48, generator=generator, requires_grad=True)
+    volume = torch.zeros(12, 12, 12, 32).index_put(tuple(cells.T), features).movedim(3, 0)
+    dense = torch.conv3d(volume, weight.view(3, 3, 3, 32, 48).permute(4, 3, 0, 1, 2), padding=1)
+    outputs = (
+        dense.movedim(0, 3)[tuple(cells.T)],
+        ENGINES[engine](features.to(device), weight.to(device), pairs).cpu(),
+    )
+    wanted, found = (
+        [out, *torch.autograd.grad(out.square().sum(), [features, weight])] for out in outputs
+    )
+    errors = [(a - b).abs().max() / a.abs().max() for a, b in zip(wanted, found, strict=True)]
+    return torch.stack(errors).max().item()

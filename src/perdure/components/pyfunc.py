@@ -1,0 +1,46 @@
+"""Bundles as MLflow models. MLflow calls the installed Perdure; a model holds no code or pickle."""
+
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from perdure.components.bundle import Bundle
+from perdure.components.provenance import requirement
+from perdure.core.config import to_yaml
+from perdure.core.errors import InputError
+
+
+def descriptors() -> dict[str, str]:
+    """The files that make a bundle's folder an MLflow model."""
+    python = platform.python_version()
+    flavor = {
+        "loader_module": __name__,
+        "python_version": python,
+        "env": {"virtualenv": "python_env.yaml"},
+    }
+    environment = {"python": python, "build_dependencies": ["pip"], "dependencies": [requirement()]}
+    return {
+        "MLmodel": to_yaml({"flavors": {"python_function": flavor}}),
+        "python_env.yaml": to_yaml(environment),
+    }
+
+
+@dataclass(frozen=True)
+class _Served:
+    work: Callable[[Any], Any]
+
+    def predict(self, table: Any, params: Any = None) -> Any:
+        import pandas as pd
+        from mlflow import MlflowException
+
+        try:
+            return pd.DataFrame(self.work(pd.DataFrame(table)))
+        except InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from error
+
+
+def _load_pyfunc(path: str) -> _Served:
+    bundle = Bundle.open(Path(path))
+    return _Served(bundle.task.serve(bundle))

@@ -1,0 +1,1 @@
+"""Grids of trainings, run by Ray Tune. No other package imports Ray."""
