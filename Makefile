@@ -13,7 +13,7 @@ demo: $(INSTALLED)
 install: $(INSTALLED)
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@ import importlib
 import sys
 
 QUICK = ("tmap", "convolution", "checks")
-NAMES = (*QUICK, "baselines", "departures", "changes", "large")
+NAMES = (*QUICK, "baselines", "departures", "changes", "large", "gate", "grid")
 
 for name in sys.argv[1:] or QUICK:
     if name not in NAMES:

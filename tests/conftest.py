@@ -1,9 +1,14 @@
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 from perdure.components.rooms.generate import RoomsConfig, generate_rooms
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each worker has one core. torch reads this when it is imported, which is later.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 SHARED = Path(__file__).parents[2] / "shared"
 

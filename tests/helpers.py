@@ -1,14 +1,20 @@
 """Editing datasets and running commands as a user would."""
 
 import json
+import os
+import shutil
+import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 
 import numpy as np
+import pytest
 from plyfile import PlyData, PlyElement
 
-from perdure.core.config import read_yaml, to_yaml
+from perdure.components.workspace import Workspace
+from perdure.core.config import override, read_yaml, to_yaml
 
 TINY = [
     "model.backbone.channels=[16,32,32,16]",
@@ -64,3 +70,43 @@ def perdure(*arguments, cwd, status=0, env=None):
 
 def perdure_json(*arguments, **options):
     return json.loads(perdure(*arguments, "--json", **options).stdout)
+
+
+@contextmanager
+def started(*arguments, cwd, env=None):
+    """A command that runs no longer than the block, with its output in `cwd/output.txt`."""
+    command = [sys.executable, "-m", "perdure", *map(str, arguments)]
+    with (cwd / "output.txt").open("w") as log:
+        process = subprocess.Popen(
+            command, cwd=cwd, env=env, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        print((cwd / "output.txt").read_text())
+
+
+def wait_for(condition, process=None, seconds=400):
+    """What `condition` gives once that is true. The limit only keeps a fault from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None
+        time.sleep(0.2)
+    return result
+
+
+def program(name, folder=None):
+    """A program that CI installs. Elsewhere its tests skip without it."""
+    path = shutil.which(name) or (folder and shutil.which(name, path=folder))
+    if not path:
+        (pytest.fail if "PERDURE_REQUIRE_PROGRAMS" in os.environ else pytest.skip)(f"needs {name}")
+    return path
+
+
+def set_params(workspace, *overrides):
+    settings = override(Workspace(workspace).settings()[1], overrides)
+    (workspace / "params.yaml").write_text(to_yaml(settings.model_dump(mode="json")))

@@ -1,6 +1,6 @@
 import numpy as np
-import pytest
 
+from benchmarks.gate import promoted
 from perdure.components.gate import judge
 from perdure.components.segmentation.settings import SegmentationGate
 from perdure.metrics import Prediction, TemporalScores, Truth, count_overlaps
@@ -77,8 +77,8 @@ def test_seen_validation_data_never_passes():
     ]
 
 
-@pytest.mark.parametrize("scenes", [4, 12])
-def test_equal_models_are_rarely_promoted(scenes):
-    rng = np.random.default_rng(scenes)
-    trials = (rng.random((2, scenes, 8)) < rng.uniform(0.3, 0.9, (scenes, 1)) for _ in range(200))
-    assert np.mean([not failed(scores(a), scores(b)) for a, b in trials]) <= 0.075
+def test_equal_models_are_rarely_promoted_and_clearly_better_ones_nearly_always():
+    rng = np.random.default_rng(0)
+    # 5% would give over 23 of 300 once in fifty seeds.
+    assert promoted(rng, 8, 0, 300) <= 23 / 300
+    assert promoted(rng, 8, 1.5, 30) >= 0.9

@@ -1,18 +1,24 @@
+import re
+
 import numpy as np
 import pytest
 import torch
 
 from perdure.components.bundle import Bundle, Card, weights_of
+from perdure.components.checkpoints import Checkpoints
 from perdure.components.datasets.cache import PreparedScans
 from perdure.components.datasets.layouts import open_scans
+from perdure.components.recipe import untrained
 from perdure.components.segmentation.augment import AugmentConfig, augment
 from perdure.components.segmentation.batches import Batches
 from perdure.components.segmentation.segmenter import class_keys
+from perdure.components.store import Store
 from perdure.components.task import task_named
-from perdure.components.training import fit
+from perdure.components.training import Hooks, fit
 from perdure.core.config import override
 from perdure.core.errors import InputError, PerdureError
 from perdure.core.records import Cloud, Sample
+from perdure.metrics import summarize
 from tests.helpers import TINY, editing_index
 
 TASK = task_named("segmentation")
@@ -112,13 +118,17 @@ def test_divergence_is_an_error(rooms, cache):
         trained(rooms, cache, "train.lr=1e30", "train.clip=null", "train.steps=20")
 
 
-@pytest.fixture
-def bundle(rooms, cache, tmp_path):
+def bundle_of(model, rooms, folder):
     classes = tuple(open_scans(rooms).classes.items())
     settings = settings_with().model_dump(mode="json")
     card = Card(run_id="r", data_hash="d", code={}, classes=classes, settings=settings)
-    Bundle.write(tmp_path / "model", card, weights_of(trained(rooms, cache)), [])
-    return Bundle.open(tmp_path / "model")
+    Bundle.write(folder, card, weights_of(model), [])
+    return Bundle.open(folder)
+
+
+@pytest.fixture
+def bundle(rooms, cache, tmp_path):
+    return bundle_of(trained(rooms, cache), rooms, tmp_path / "model")
 
 
 def test_a_warm_start_follows_classes_by_name(bundle, own_rooms, cache):
@@ -148,3 +158,58 @@ def test_a_damaged_or_newer_bundle_is_refused(bundle):
     card.write_text(card.read_text().replace('"format": 1', '"format": 2', 1))
     with pytest.raises(InputError, match="Upgrade"):
         Bundle.open(bundle.folder)
+
+
+def resumable(rooms, cache, folder, stop_at=None, *overrides):
+    def stop():
+        raise KeyError("stopped")
+
+    settings = settings_with("train.steps=45", *overrides)
+    training = untrained(TASK, open_scans(rooms), settings, cache, None)
+    hooks = Hooks(checkpoints=Checkpoints(Store(str(folder)), 0), milestones={stop_at: stop})
+    return fit(training, settings.train, hooks), training.model.state_dict()
+
+
+@pytest.mark.parametrize("damaged", [0, 1, 2])
+def test_resuming_gives_the_unbroken_result_despite_damaged_checkpoints(
+    damaged, rooms, cache, tmp_path, capsys
+):
+    curve, weights = resumable(rooms, cache, cache / "unbroken")
+    with pytest.raises(KeyError, match="stopped"):
+        resumable(rooms, cache, tmp_path, 43)
+    for path in sorted(tmp_path.iterdir(), reverse=True)[:damaged]:
+        path.write_bytes(path.read_bytes()[:-9] + bytes(9 * [7]))
+    capsys.readouterr()
+    again, resumed = resumable(rooms, cache, tmp_path)
+    torch.testing.assert_close(resumed, weights, atol=0, rtol=0)
+    assert again == curve
+    said = capsys.readouterr().err
+    assert said.count("is damaged") == damaged
+    assert re.findall(r"from step (\d+)", said) == [["40"], ["20"], []][damaged]
+
+
+@pytest.mark.slow
+def test_two_processes_train_the_model_that_one_does(rooms, cache):
+    threads, models = torch.get_num_threads(), []
+    torch.set_num_threads(1)
+    try:
+        for devices in (1, 2):
+            shared = ("train.steps=60", "train.accumulate=2", f"train.devices={devices}")
+            models.append(trained(rooms, cache, *shared))
+    finally:
+        torch.set_num_threads(threads)
+    one, two = models
+    torch.testing.assert_close(*(dict(m.named_parameters()) for m in models), atol=0, rtol=0)
+    torch.testing.assert_close(one.state_dict(), two.state_dict(), atol=1e-5, rtol=1e-5)
+    reports = []
+    for model in models:
+        bundle = bundle_of(model, rooms, cache / "ddp")
+        reports.append(summarize(TASK.score_model(bundle, open_scans(rooms), "val", cache)))
+    assert reports[0]["t_map25"] > 0
+    for metric in TASK.headline:
+        assert reports[0][metric] == pytest.approx(reports[1][metric], abs=1e-6)
+
+
+def test_devices_must_divide_a_steps_batches():
+    with pytest.raises(InputError, match="must divide"):
+        settings_with("train.devices=2")

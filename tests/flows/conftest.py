@@ -7,6 +7,7 @@ import pytest
 
 from perdure.cli.main import main
 from perdure.components.creation import init_workspace
+from tests.flows.servers import Minio, Postgres
 from tests.helpers import TINY, perdure, perdure_json
 
 SETTINGS = [*TINY, "train.steps=400", "data.source=../rooms"]
@@ -41,20 +42,36 @@ def audit_log(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(rooms, audit_log, tmp_path_factory):
-    """A workspace after its first retraining, and what that printed. Tests must not change it."""
-    folder = tmp_path_factory.mktemp("trained")
-    shutil.copytree(rooms, folder / "rooms")
-    # As in a user's shell: none of the switches that importing Perdure set in this process.
-    environment = {
+def audited(audit_log):
+    """A user's shell, with none of the switches that importing Perdure set in this process."""
+    return {
         name: os.environ[name] for name in ("PATH", "HOME", "OMP_NUM_THREADS") if name in os.environ
     } | {
         "PYTHONPATH": str(audit_log.parent),
         "AUDIT_LOG": str(audit_log),
         "AWS_SECRET_ACCESS_KEY": "hunter2",
     }
-    perdure("init", "ws", "--data", "rooms", *SETTINGS, cwd=folder, env=environment)
-    return folder / "ws", perdure_json("retrain", cwd=folder / "ws", env=environment)
+
+
+@pytest.fixture(scope="session")
+def trained(rooms, audited, tmp_path_factory):
+    """A workspace after its first retraining, and what that printed. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("trained")
+    shutil.copytree(rooms, folder / "rooms")
+    perdure("init", "ws", "--data", "rooms", *SETTINGS, cwd=folder, env=audited)
+    return folder / "ws", perdure_json("retrain", cwd=folder / "ws", env=audited)
+
+
+@pytest.fixture
+def minio(monkeypatch):
+    with Minio(monkeypatch) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(monkeypatch):
+    with Postgres(monkeypatch) as server:
+        yield server
 
 
 @pytest.fixture
@@ -78,9 +95,9 @@ def exported(trained, tmp_path_factory):
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Runs a command in the test's own process, for speed, and gives its JSON."""
-    monkeypatch.chdir(tmp_path)
 
-    def call(*arguments, status=0):
+    def call(*arguments, status=0, cwd=tmp_path):
+        monkeypatch.chdir(cwd)
         code = main([*map(str, arguments), "--json"])
         output = capsys.readouterr()
         assert code == status, output.err

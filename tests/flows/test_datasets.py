@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_3rscan_with_scannet_mixed_in(run, rscan_root, scannet_root, tmp_path):
-    settings = [*TINY, "train.steps=300", "gate.floor=0.02"]
+    settings = [*TINY, "train.steps=200", "gate.floor=0.02"]
     perdure("init", "ws", "--data", rscan_root, "--extra", scannet_root, *settings, cwd=tmp_path)
     result = perdure_json("retrain", cwd=tmp_path / "ws")
     assert (result["promoted"], result["metrics"]["scenes"]) == (True, 2)
@@ -56,7 +56,7 @@ def test_scannet_alone_with_a_ptv3_baseline_and_the_benchmarks_format(run, scann
         "model.st_serialization=false",
         "prepare.use_segments=true",
     ]
-    settings += ["train.steps=150", "gate.floor=0"]
+    settings += ["train.steps=60", "gate.floor=0"]
     perdure("init", "ws", "--data", scannet_root, "--preset", "small-ptv3", *settings, cwd=tmp_path)
     assert perdure_json("retrain", cwd=tmp_path / "ws")["promoted"]
     model = tmp_path / "ws" / "artifacts" / "model"

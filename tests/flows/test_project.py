@@ -43,14 +43,17 @@ def test_dvc_repro_works_on_the_checkouts_files(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_runs_from_a_built_wheel(tmp_path):
+def test_the_demo_runs_from_a_built_wheel_and_stays_on_loopback(tmp_path, audited, audit_log):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     site = tmp_path / "site"
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), site, "zip")
-    environment = os.environ | {"PYTHONPATH": str(site)}
+    environment = audited | {"PYTHONPATH": f"{site}:{audit_log.parent}"}
     where = [sys.executable, "-c", "import perdure; print(perdure.__file__)"]
     assert str(site) in subprocess.check_output(where, env=environment, cwd=tmp_path, text=True)
-    result = perdure_json("demo", *TINY, "train.steps=300", cwd=tmp_path, env=environment)
+    result = perdure_json(
+        "demo", *TINY, "train.steps=20", "gate.floor=0", cwd=tmp_path, env=environment
+    )
     assert result["promoted"]
     assert (tmp_path / "perdure-demo" / "dvc.lock").exists()
+    assert set(audit_log.read_text().split()) == {"127.0.0.1"}

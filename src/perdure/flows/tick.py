@@ -8,13 +8,12 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.states import Completed, Failed
 
-from perdure.components import drift, validation
+from perdure.components import drift
+from perdure.components.admission import admit
 from perdure.components.faults import explain
 from perdure.components.history import now
-from perdure.components.mirror import Mirror
 from perdure.components.notices import notify
-from perdure.components.plan import plan
-from perdure.components.settings import EXTRA, RunConfig
+from perdure.components.settings import RunConfig
 from perdure.components.workspace import Workspace
 from perdure.core.errors import BusyError
 from perdure.core.files import read_cached_json, write_json
@@ -30,7 +29,8 @@ def tick(root: Path, overrides: list[str]) -> State[Any]:
     try:
         # Prefect's own concurrency limit would stay taken after a run is killed.
         with workspace.run_lock(wait=False):
-            result = _retrain(workspace, overrides)
+            mirror = step("admit", admit)(workspace, overrides)
+            result = mirror and retrain_from(workspace, mirror, overrides, "schedule")
     except BusyError as error:
         return _ended("Skipped", str(error))
     except Exception as error:
@@ -44,25 +44,6 @@ def tick(root: Path, overrides: list[str]) -> State[Any]:
     message = " ".join([f"Version {result['version']} was {event}.", *checks])
     _notify(workspace, event, "\n".join([message, *drift.describe(result["drift"])]), result)
     return _ended(event.capitalize(), message)
-
-
-def _retrain(workspace: Workspace, overrides: list[str]) -> dict[str, Any] | None:
-    task, settings = workspace.settings(overrides)
-    steps = plan(workspace, overrides)
-    if not any(steps.values()):
-        return None
-    mirror = Mirror(workspace, settings)
-    if steps["version"]:
-        if mirror.quiet_seconds() < settings.run.settle_seconds:
-            raise BusyError("Files are still arriving in the source.")
-        # A copy that stalled is at rest too, so nothing is versioned before it has been checked.
-        dataset, extra = mirror.datasets[""], mirror.datasets.get(EXTRA)
-        dataset = dataset if extra is None else task.mix(dataset, extra)
-        try:
-            step("admit", validation.require_valid)(workspace, task, settings, dataset)
-        finally:
-            mirror.require_unchanged()
-    return retrain_from(workspace, mirror, overrides, "schedule")
 
 
 def _ended(name: str, message: str) -> State[Any]:
