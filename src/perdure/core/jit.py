@@ -16,3 +16,8 @@ def compiled(function: _Function) -> _Function:
 def compiled_parallel(function: _Function) -> _Function:
     """As `compiled`, with `prange` loops spread over threads. Not for forked workers."""
     return cast(_Function, numba.njit(cache=True, nogil=True, parallel=True)(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """For a helper of compiled code in its own file, which is too brief to pay for a call."""
+    return cast(_Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))

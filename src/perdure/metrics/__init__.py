@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from perdure.core.records import Prediction, Truth
+from perdure.metrics.ap3d import DetectionScores
 from perdure.metrics.bootstrap import Difference, Scores, compare, summarize
+from perdure.metrics.boxes import box_iou
 from perdure.metrics.overlaps import Overlaps, count_overlaps
 from perdure.metrics.similarity import temporal_similarity
 from perdure.metrics.tmap import TemporalScores, t_map
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     from perdure.metrics.accumulator import TemporalMAP
 
 __all__ = [
+    "DetectionScores",
     "Difference",
     "Overlaps",
     "Prediction",
@@ -19,6 +22,7 @@ __all__ = [
     "TemporalMAP",
     "TemporalScores",
     "Truth",
+    "box_iou",
     "compare",
     "count_overlaps",
     "summarize",

@@ -1,0 +1,1 @@
+"""DetAny4D: steady 3D boxes from video."""
