@@ -2,6 +2,11 @@
 format: 1
 task: segmentation
 data: {source: data, extra: null}
+services: {storage: null, s3_endpoint: null, mlflow: null, prefect: null, ray: null, model_name: null}
+run:
+  checkpoint_seconds: 30.0
+  settle_seconds: 30.0
+  notify_on: [promoted, refused, failed]
 check:
   waive: []
 prepare: {spacing: 0.05, neighbours: 12, use_faces: false, use_segments: false, threshold: 0.2, min_points: 10, color_weight: 0.6, max_extent: 0.9}
@@ -63,8 +68,9 @@ train:
   warm_start: null
   device: auto
   workers: 0
+  devices: 1
   stages: [2]
   extra_share: 0.8
   voxel_budget: 40000
 evaluate: {draws: 2000, confidence: 0.95}
-gate: {metric: t_map, floor_metric: t_map50, floor: 0.1, confidence: 0.95, tolerance: 0.02, draws: 2000}
+gate: {metric: t_map, floor_metric: t_map50, floor: 0.1, confidence: 0.95, tolerance: 0.02, draws: 2000, max_seconds: null, max_gigabytes: null}

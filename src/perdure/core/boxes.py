@@ -18,7 +18,9 @@ NEAR = 0.05
 Corners = Float[np.ndarray, "... 8 3"]
 
 
-def corners_of(centres: Float[np.ndarray, "... 3"], halves: Float[np.ndarray, "... 3 3"]) -> Corners:
+def corners_of(
+    centres: Float[np.ndarray, "... 3"], halves: Float[np.ndarray, "... 3 3"]
+) -> Corners:
     """`halves` has a row for each of a box's own axes, from its centre to a face."""
     return np.asarray(centres[..., None, :] + SIGNS @ halves)
 
@@ -44,7 +46,9 @@ def project(intrinsics: Float[np.ndarray, "3 3"], points: np.ndarray) -> np.ndar
     return np.asarray(points[..., :2] / points[..., 2:] @ intrinsics[:2, :2].T + intrinsics[:2, 2])
 
 
-def rays(intrinsics: Float[np.ndarray, "3 3"], width: int, height: int) -> Float[np.ndarray, "h w 3"]:
+def rays(
+    intrinsics: Float[np.ndarray, "3 3"], width: int, height: int
+) -> Float[np.ndarray, "h w 3"]:
     """Through each pixel's centre, with z = 1. A pixel's corner has whole coordinates."""
     u, v = np.meshgrid(np.arange(width) + 0.5, np.arange(height) + 0.5)
     return np.asarray(np.stack([u, v, np.ones_like(u)], -1) @ np.linalg.inv(intrinsics).T)
@@ -74,7 +78,9 @@ def shared_area(a: Float[np.ndarray, "... 4"], b: Float[np.ndarray, "... 4"]) ->
     return area(np.concatenate([low, high], -1))
 
 
-def rectangle_iou(a: Float[np.ndarray, "n 4"], b: Float[np.ndarray, "m 4"]) -> Float[np.ndarray, "n m"]:
+def rectangle_iou(
+    a: Float[np.ndarray, "n 4"], b: Float[np.ndarray, "m 4"]
+) -> Float[np.ndarray, "n m"]:
     shared = shared_area(a[:, None], b[None])
     return np.asarray(shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-12))
 
@@ -111,4 +117,6 @@ def fit_upright(points: Float[np.ndarray, "n 3"], up: np.ndarray, trim: float = 
     best = int(((high - low)[:30] * (high - low)[30:60]).argmin())
     rows = [best, 60, best + 30]
     sizes = np.maximum((high - low)[rows], 0.01)
-    return corners_of((low + high)[rows] / 2 @ directions[rows], directions[rows] * sizes[:, None] / 2)
+    return corners_of(
+        (low + high)[rows] / 2 @ directions[rows], directions[rows] * sizes[:, None] / 2
+    )

@@ -72,7 +72,9 @@ class DetectionScores:
             boxes, scenes = self.required[self.required[:, 0] == label], self.found[rows, 1].copy()
             for part in np.unique(np.append(boxes[:, 2], 0)):
                 outcomes = np.ascontiguousarray(self.outcomes[part, :, rows])
-                own[part] = _curves(outcomes, scenes, boxes[boxes[:, 2] == part, 1], weights, _RECALLS)
+                own[part] = _curves(
+                    outcomes, scenes, boxes[boxes[:, 2] == part, 1], weights, _RECALLS
+                )
         precision, hits, misses, boxes = np.moveaxis(curves, 3, 0)
         overall = mean_of_present(precision)
         values: dict[Key, np.ndarray] = {("ap3d",): overall[0].mean(0)}
@@ -82,7 +84,10 @@ class DetectionScores:
         for name in ("25", "50"):
             found, false, true = (v[:, 0, _LEVELS[name]].sum(0) for v in (hits, misses, boxes))
             values[f"f1_{name}",] = ratio(2 * found, (found + false + true) * (true > 0))
-        by_class, known = precision[:, 0].mean(1), np.isin(list(self.classes), list(self.seen or ()))
+        by_class, known = (
+            precision[:, 0].mean(1),
+            np.isin(list(self.classes), list(self.seen or ())),
+        )
         values["ap3d_seen",] = mean_of_present(by_class[known])
         values["ap3d_unseen",] = mean_of_present(by_class[~known & (self.seen is not None)])
         for name, own in zip(self.classes.values(), by_class, strict=True):
@@ -93,7 +98,9 @@ class DetectionScores:
         column = dict(zip(COLUMNS, self.objects.T, strict=True))
 
         def total(values: np.ndarray) -> np.ndarray:
-            return np.asarray(np.bincount(column["frame"].astype(int), values, len(weights)) @ weights)
+            return np.asarray(
+                np.bincount(column["frame"].astype(int), values, len(weights)) @ weights
+            )
 
         count, constant = total(np.ones(len(self.objects))), column["constant"]
         values: dict[Key, np.ndarray] = {(n,): ratio(total(column[n]), count) for n in COLUMNS[1:5]}
@@ -104,7 +111,9 @@ class DetectionScores:
 
     def slices(self) -> dict[Key, int]:
         labels = self.required[self.required[:, 2] == 0, 0]
-        return {("by_class", n, "ap3d"): int((labels == key).sum()) for key, n in self.classes.items()}
+        return {
+            ("by_class", n, "ap3d"): int((labels == key).sum()) for key, n in self.classes.items()
+        }
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -135,7 +144,11 @@ class DetectionScores:
 
 @compiled
 def _curves(
-    outcomes: np.ndarray, scenes: np.ndarray, true: np.ndarray, weights: np.ndarray, recalls: np.ndarray
+    outcomes: np.ndarray,
+    scenes: np.ndarray,
+    true: np.ndarray,
+    weights: np.ndarray,
+    recalls: np.ndarray,
 ) -> np.ndarray:
     """Walk each curve back from its end, where the best precision so far is the interpolated one."""
     draws = weights.shape[1]

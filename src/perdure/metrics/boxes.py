@@ -24,12 +24,16 @@ def box_iou(a: Any, b: Any) -> Any:
     spans = np.tile([0, len(columns)], (len(rows), 1))
     ious = grouped_ious(rows, columns, spans).reshape(len(rows), len(columns))
     for given in (given for given in (a, b) if hasattr(given, "detach")):
-        return given.new_tensor(ious) if given.is_floating_point() else given.double().new_tensor(ious)
+        return (
+            given.new_tensor(ious) if given.is_floating_point() else given.double().new_tensor(ious)
+        )
     return ious
 
 
 def _checked(given: Any, name: str) -> np.ndarray:
-    corners = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given, float)
+    corners = np.asarray(
+        given.detach().cpu().double() if hasattr(given, "detach") else given, float
+    )
     if corners.shape == (0,):
         return corners.reshape(0, 8, 3)
     if corners.shape[1:] != (8, 3) or not np.isfinite(corners).all():
@@ -65,7 +69,11 @@ def grouped_ious(a: np.ndarray, b: np.ndarray, spans: np.ndarray) -> np.ndarray:
 
 @inlined
 def _pair(a: np.ndarray, row: int, b: np.ndarray, column: int, work: np.ndarray) -> float:
-    x, y, z = b[column, 0, 0] - a[row, 0, 0], b[column, 0, 1] - a[row, 0, 1], b[column, 0, 2] - a[row, 0, 2]
+    x, y, z = (
+        b[column, 0, 0] - a[row, 0, 0],
+        b[column, 0, 1] - a[row, 0, 1],
+        b[column, 0, 2] - a[row, 0, 2],
+    )
     first, second = a[row, 7, 0], b[column, 7, 0]
     if x * x + y * y + z * z > (a[row, 7, 1] + b[column, 7, 1]) ** 2 or first == 0 or second == 0:
         return 0.0

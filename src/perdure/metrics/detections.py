@@ -62,7 +62,11 @@ def match_boxes(
     rank = np.arange(len(order)) - np.searchsorted(found_cells[order], found_cells[order])
     order = order[rank < MAX_DETECTIONS]
     spans = np.stack(
-        [np.searchsorted(true_cells[true_order], found_cells[order], side) for side in ("left", "right")], 1
+        [
+            np.searchsorted(true_cells[true_order], found_cells[order], side)
+            for side in ("left", "right")
+        ],
+        1,
     )
     solids = [
         describe(boxes.corners[rows] * is_box(boxes.corners[rows])[:, None, None])
@@ -85,7 +89,9 @@ def match_boxes(
     outcomes, partners = _assign(ious, starts, spans, required[:, true_order], counted, THRESHOLDS)
     # Equal scores keep the order of their frames, as in Omni3D.
     ranked = np.lexsort((-scores[order], found.labels[order]))
-    return Matches(order[ranked], outcomes[..., ranked], np.append(true_order, -1)[partners[ranked]], required)
+    return Matches(
+        order[ranked], outcomes[..., ranked], np.append(true_order, -1)[partners[ranked]], required
+    )
 
 
 @compiled

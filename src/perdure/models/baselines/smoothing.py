@@ -42,4 +42,6 @@ class Lifted:
 
     def update(self, points: np.ndarray, up: np.ndarray) -> Corners | None:
         self._points, self._up = np.vstack([self._points, points])[-_POINTS_KEPT:], self._up + up
-        return fit_upright(self._points, self._up, 0.02) if len(self._points) >= _MIN_POINTS else None
+        return (
+            fit_upright(self._points, self._up, 0.02) if len(self._points) >= _MIN_POINTS else None
+        )

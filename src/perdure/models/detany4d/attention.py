@@ -30,7 +30,9 @@ class Attention(nn.Module):
         own = self.norm(tokens)
         parts = (self.query(own), *self.key_value(own if context is None else context).chunk(2, -1))
         split = [p.flatten(0, -3).unflatten(-1, (self.heads, -1)).transpose(1, 2) for p in parts]
-        attended = F.scaled_dot_product_attention(*split, None if mask is None else mask.flatten(0, -4))
+        attended = F.scaled_dot_product_attention(
+            *split, None if mask is None else mask.flatten(0, -4)
+        )
         return self.out(attended.transpose(1, 2).reshape(tokens.shape))  # type: ignore[no-any-return]
 
 

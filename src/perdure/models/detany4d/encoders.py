@@ -33,7 +33,9 @@ class SmallEncoder(nn.Module):
         half, wide = width // 2, 3 * width // 2
         self.fine = nn.Sequential(convolution(3, half, 6, 4), _Residual(half))
         self.middle = nn.Sequential(convolution(half, width, stride=2), _Residual(width))
-        self.deep = nn.Sequential(convolution(width, wide, stride=2), _Residual(wide), _Residual(wide))
+        self.deep = nn.Sequential(
+            convolution(width, wide, stride=2), _Residual(wide), _Residual(wide)
+        )
         self.whole, self.back = nn.Linear(wide, width), nn.Conv2d(wide, width, 1)
         self.merge = convolution(width, width)
 

@@ -38,7 +38,9 @@ class Fusion(nn.Module):
         ages, allowed = reach(given, tokens.shape[1], past.window)
         poses = past.extend("poses", world_from_camera, of_objects=False)
         turns = world_from_camera[:, :, None, :3, :3].mT @ poses[:, None, :, :3, :3]
-        shifts = (poses[:, None, :, :3, 3] - world_from_camera[:, :, None, :3, 3]) @ world_from_camera[..., :3, :3]
+        shifts = (
+            poses[:, None, :, :3, 3] - world_from_camera[:, :, None, :3, 3]
+        ) @ world_from_camera[..., :3, :3]
         # From here on the axes are clip, present frame, earlier frame, object.
         old = Shapes.unpack(past.extend("shapes", shapes.pack())[:, None])
         offsets, down, side = (v @ turns.mT for v in (old.centres, old.down, old.side))
@@ -52,15 +54,21 @@ class Fusion(nn.Module):
             old.log_sizes - now.log_sizes,
         ]
         pairs = self.query(tokens)[:, :, None] + past.extend("keys", self.key(tokens))[:, None]
-        pairs = pairs + self.by_age(ages)[:, :, None] + self.geometry(4 * torch.cat(clues, -1).detach())
+        pairs = (
+            pairs + self.by_age(ages)[:, :, None] + self.geometry(4 * torch.cat(clues, -1).detach())
+        )
         logits = self.weights(F.gelu(pairs))
         hidden = ~allowed.permute(0, 2, 3, 1)[..., None]
-        of_centre, of_size, of_turn = logits[..., :3].masked_fill(hidden, -torch.inf).softmax(2).split(1, -1)
+        of_centre, of_size, of_turn = (
+            logits[..., :3].masked_fill(hidden, -torch.inf).softmax(2).split(1, -1)
+        )
 
         doubt = 0.98 * logits[..., 3:, None].sigmoid()
         identity = torch.eye(3, device=rays.device)
         trust = of_centre[..., None] * (identity - doubt * rays[..., None] * rays[..., None, :])
-        centre = torch.linalg.solve_ex(trust.sum(2), (trust * centres[..., None, :]).sum((2, -1)))[0]
+        centre = torch.linalg.solve_ex(trust.sum(2), (trust * centres[..., None, :]).sum((2, -1)))[
+            0
+        ]
         level = F.normalize((of_turn * down).sum(2, keepdim=True), dim=-1)
         across = F.normalize(now.side - (now.side * level).sum(-1, keepdim=True) * level, dim=-1)
         twice = replace(now, down=level, side=across).heading(side).square()

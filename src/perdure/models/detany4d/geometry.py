@@ -52,8 +52,12 @@ class GeometryModule(nn.Module):
     def forward(self, coarse: Tensor, fine: Tensor, footage: Footage, past: Past) -> Geometry:
         clips = footage.intrinsics.shape[:2]
         focal = self.frames.width * (0.3 * self.focal(coarse.mean((2, 3))).float() - 0.2).exp()
-        estimated = torch.cat([focal.view(*clips, 1).expand(-1, -1, 2), footage.intrinsics[..., 2:]], -1)
-        intrinsics = torch.where(footage.calibrated[:, None, None], footage.intrinsics, estimated.detach())
+        estimated = torch.cat(
+            [focal.view(*clips, 1).expand(-1, -1, 2), footage.intrinsics[..., 2:]], -1
+        )
+        intrinsics = torch.where(
+            footage.calibrated[:, None, None], footage.intrinsics, estimated.detach()
+        )
         lens = intrinsics.view(-1, 1, 1, 4)
         rays = (cell_centres(coarse, self.frames) - lens[..., 2:]) / lens[..., :2]
         zoom = (lens[..., :1] / self.frames.width).log()
@@ -67,11 +71,15 @@ class GeometryModule(nn.Module):
         cells = torch.cat([part.float() for part in parts], -1).flatten(1, 2).unflatten(0, clips)
         with torch.autocast(coarse.device.type, enabled=False):
             motion = self._motion(cells, past)
-            poses = [past.frames.get("pose", torch.eye(4, device=motion.device).expand(clips[0], 4, 4))]
+            poses = [
+                past.frames.get("pose", torch.eye(4, device=motion.device).expand(clips[0], 4, 4))
+            ]
             for step in motion.unbind(1):
                 poses.append(poses[-1] @ step)
         past.frames["pose"] = poses[-1]
-        world = torch.where(footage.posed[:, None, None, None], footage.world_from_camera, torch.stack(poses[1:], 1))
+        world = torch.where(
+            footage.posed[:, None, None, None], footage.world_from_camera, torch.stack(poses[1:], 1)
+        )
         return Geometry(embedding, pixels, log_depth, estimated, intrinsics, motion, world)
 
     def _motion(self, cells: Float[Tensor, "b t p c"], past: Past) -> Float[Tensor, "b t 4 4"]:
@@ -83,7 +91,9 @@ class GeometryModule(nn.Module):
         if self.config.pose_consistency and not (first and cells.shape[1] == 1):
             # The second term is minus a multiple of the squared distance, up to a constant.
             own, other = (
-                torch.cat([3 * F.normalize(c[..., :_MATCHED], dim=-1), 4 * c[..., _MATCHED:-1], last], -1)
+                torch.cat(
+                    [3 * F.normalize(c[..., :_MATCHED], dim=-1), 4 * c[..., _MATCHED:-1], last], -1
+                )
                 for c, last in (
                     (cells, torch.ones_like(cells[..., :1])),
                     (before, -8 * before[..., _MATCHED:-1].square().sum(-1, keepdim=True)),

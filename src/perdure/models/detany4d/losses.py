@@ -64,12 +64,16 @@ def _boxes(model: DetAny4D, decoded: Decoded, batch: Batch) -> Terms:
         corners, found = corners_of(shapes.centres, own), 2 * own.norm(dim=-1)
         # These take the place of DetAny3D's binned yaw, and get the rotation out of its saddle.
         twice = shapes.heading(halves[:, 0]).detach().square()
-        rotation = (shapes.turn - twice.square()).abs() / 2 + 2 * (shapes.down - F.normalize(halves[:, 1], dim=-1)).norm(dim=-1)
+        rotation = (shapes.turn - twice.square()).abs() / 2 + 2 * (
+            shapes.down - F.normalize(halves[:, 1], dim=-1)
+        ).norm(dim=-1)
         dimensions = (found - sizes).abs().sum(1)
         if model.config.soft_dimensions:
             stretch = (sizes[:, 0] / sizes[:, 2]).log() / 2 * twice
             dimensions = soft_dimensions(found, sizes) + (shapes.stretch - stretch).abs()
-        aims = [points[:, :2] / points[:, 2:].clamp(min=1e-2) for points in (shapes.centres, centres)]
+        aims = [
+            points[:, :2] / points[:, 2:].clamp(min=1e-2) for points in (shapes.centres, centres)
+        ]
         depth_error = (shapes.centres[:, 2].clamp(min=1e-2) / centres[:, 2]).log().abs()
         new = {
             "centre": 5 * (aims[0] - aims[1]).abs().sum(1),
@@ -82,7 +86,9 @@ def _boxes(model: DetAny4D, decoded: Decoded, batch: Batch) -> Terms:
             terms["spread"] = _mean(depth_error.detach() * (-spread).exp() + spread + 3) / 10
         terms |= {name: terms.get(name, 0) + _mean(v) / len(outputs) for name, v in new.items()}
     ious = paired_iou(corners, true)
-    quality = F.binary_cross_entropy_with_logits(decoded.quality[rows], ious.detach().clamp(0, 1), reduction="none")
+    quality = F.binary_cross_entropy_with_logits(
+        decoded.quality[rows], ious.detach().clamp(0, 1), reduction="none"
+    )
     return terms | {"iou_3d": _mean(1 - ious), "quality": _mean(quality)}
 
 
@@ -95,11 +101,16 @@ def _prompts(decoded: Decoded, batch: Batch) -> Terms:
     outlined = there & (targets.owners[..., :1, 0] != -2)
     found, true = decoded.masks[outlined].sigmoid(), (targets.owners[:, :, None] == slots)[outlined]
     dice = 1 - (2 * (found * true).sum((1, 2)) + 1) / ((found + true).sum((1, 2)) + 1)
-    presence = F.binary_cross_entropy_with_logits(decoded.presence[guessed], there[guessed].float(), reduction="none")
+    presence = F.binary_cross_entropy_with_logits(
+        decoded.presence[guessed], there[guessed].float(), reduction="none"
+    )
     return {
         "iou_2d": _mean(1 - generalised_iou(decoded.rectangles[rough], targets.rectangles[rough])),
         "presence": _mean(presence) / 2,
-        "class": _mean(F.cross_entropy(decoded.classes[there], targets.labels[there], reduction="none")) / 2,
+        "class": _mean(
+            F.cross_entropy(decoded.classes[there], targets.labels[there], reduction="none")
+        )
+        / 2,
         "mask": _mean(dice) / 2,
     }
 
@@ -109,7 +120,9 @@ def _proposals(model: DetAny4D, sight: Sight, batch: Batch) -> Tensor:
     targets, cells = batch.targets, cell_centres(sight.image, model.frames).flatten(0, 1)
     low, high = targets.rectangles[:, :, None].chunk(2, -1)
     reach = ((high - low) / 4).clamp(min=model.frames.width / sight.image.shape[3] / 2)
-    near = ((cells[:, None] - (low + high) / 2).abs() <= reach).all(-1) & targets.visible[:, :, None]
+    near = ((cells[:, None] - (low + high) / 2).abs() <= reach).all(-1) & targets.visible[
+        :, :, None
+    ]
     chosen, positive = (high - low).prod(-1).masked_fill(~near, torch.inf).argmin(-1), near.any(-1)
     true = targets.rectangles.take_along_dim(chosen[..., None], 2)[positive]
     labels = targets.labels.take_along_dim(chosen, 2)[positive]
@@ -157,5 +170,7 @@ def _consistency(corners: Tensor, geometry: Geometry, batch: Batch) -> tuple[Ten
     choices = torch.as_tensor(RELABELLINGS, device=rows.device)
     order = choices[(offsets[0] @ offsets[1].mT)[..., range(8), choices].sum(-1).argmax(-1)]
     aligned = found.take_along_dim(order[..., None], 3) * settled[..., None, None]
-    average = aligned.sum(1, keepdim=True) / settled.sum(1, keepdim=True).clamp(min=1)[..., None, None]
+    average = (
+        aligned.sum(1, keepdim=True) / settled.sum(1, keepdim=True).clamp(min=1)[..., None, None]
+    )
     return _mean(spatial), _mean(chamfer(found[settled], average.expand_as(found)[settled]))

@@ -53,7 +53,9 @@ class DetAny4D(nn.Module):
         super().__init__()
         self.config, self.frames, width = config, frames, config.width
         inputs = input_channels(frames)
-        self.encoder = SmallEncoder(width) if inputs == 3 else Aggregator(inputs, width, config.heads)
+        self.encoder = (
+            SmallEncoder(width) if inputs == 3 else Aggregator(inputs, width, config.heads)
+        )
         self.geometry = GeometryModule(config, frames)
         self.proposals = nn.Sequential(nn.Linear(width, width), nn.GELU())
         self.proposal_boxes, self.proposal_classes = nn.Linear(width, 5), nn.Linear(width, classes)
@@ -87,7 +89,14 @@ class DetAny4D(nn.Module):
         centres = cell_centres(coarse, self.frames).flatten(0, 1)
         proposed = torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], -1)
         geometry = self.geometry(coarse, fine, footage, past)
-        return Sight(coarse, geometry, boxes[..., 0] - 2, proposed, self.proposal_classes(cells), footage.posed)
+        return Sight(
+            coarse,
+            geometry,
+            boxes[..., 0] - 2,
+            proposed,
+            self.proposal_classes(cells),
+            footage.posed,
+        )
 
     def decode(self, sight: Sight, prompts: Prompts, past: Past) -> Decoded:
         clips, lens = prompts.given.shape[:2], sight.geometry.intrinsics[:, :, None]
@@ -105,7 +114,9 @@ class DetAny4D(nn.Module):
         tokens = torch.cat([camera, objects + camera], 2)
         given = past.extend("given", F.pad(prompts.given, (1, 0), value=True))
 
-        image, context = (m.flatten(2).mT.unflatten(0, clips) for m in (sight.image, sight.geometry.embedding))
+        image, context = (
+            m.flatten(2).mT.unflatten(0, clips) for m in (sight.image, sight.geometry.embedding)
+        )
         seen, image = self.image_block(tokens, image, given, past)
         control, context = self.geometry_block(tokens, context, given, past)
         joined = seen + self.control(control), image + self.image_control(context)
@@ -114,7 +125,9 @@ class DetAny4D(nn.Module):
         with torch.autocast(tokens.device.type, enabled=False):
             # The camera's slot goes along, so that every tensor of the past has the same slots.
             rays, log_depth = (F.pad(values, (0, 0, 1, 0)) for values in (rays, log_depth))
-            aim, depth, log_sizes, stretch, turn, tilt, nudge = self.box(tokens).split([2, 1, 2, 2, 2, 3, 4], -1)
+            aim, depth, log_sizes, stretch, turn, tilt, nudge = self.box(tokens).split(
+                [2, 1, 2, 2, 2, 3, 4], -1
+            )
             ray = F.pad(rays + 0.5 * aim * F.pad(angles, (0, 0, 1, 0)), (0, 1), value=1)
             down = tokens.new_tensor([0, 1, 0]) + self.gravity(tokens[:, :, :1]) / 2 + tilt / 10
             down = F.normalize(down, dim=-1)
@@ -127,28 +140,56 @@ class DetAny4D(nn.Module):
                 torch.complex(*turn.unbind(-1)),
             )
             poses = sight.geometry.world_from_camera.detach()
-            fused = single if self.fusion is None else self.fusion(tokens, single, poses, given, past)
-            tokens, nudge = tokens[:, :, 1:], nudge[:, :, 1:] * (prompts.kinds != Kind.BOX)[..., None]
-            middle, half = centres + sizes * nudge[..., :2] / 2, sizes * (nudge[..., 2:] / 2).exp() / 2
+            fused = (
+                single if self.fusion is None else self.fusion(tokens, single, poses, given, past)
+            )
+            tokens, nudge = (
+                tokens[:, :, 1:],
+                nudge[:, :, 1:] * (prompts.kinds != Kind.BOX)[..., None],
+            )
+            middle, half = (
+                centres + sizes * nudge[..., :2] / 2,
+                sizes * (nudge[..., 2:] / 2).exp() / 2,
+            )
             rectangles = torch.cat([middle - half, middle + half], -1)
             presence, quality, log_spread = self.flags(tokens).unbind(-1)
             single, fused = (Shapes.unpack(shapes.pack()[:, :, 1:]) for shapes in (single, fused))
             masks = self._masks(sight, tokens, rectangles.detach(), log_depth[:, :, 1:])
-            return Decoded(single, fused, rectangles, presence, quality, log_spread - 2, self.classes(tokens), masks)
+            return Decoded(
+                single,
+                fused,
+                rectangles,
+                presence,
+                quality,
+                log_spread - 2,
+                self.classes(tokens),
+                masks,
+            )
 
     def _read(self, sight: Sight, centres: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """Features on a grid over each prompt, and the log depth about its middle."""
 
         def sample(maps: Tensor, count: int, span: float) -> Tensor:
             steps = torch.linspace(-span / 2, span / 2, count, device=maps.device)
-            points = centres[..., None, :] + sizes[..., None, :] * torch.cartesian_prod(steps, steps)
-            grid = 2 * points.flatten(0, 1) / points.new_tensor([self.frames.width, self.frames.height]) - 1
+            points = centres[..., None, :] + sizes[..., None, :] * torch.cartesian_prod(
+                steps, steps
+            )
+            grid = (
+                2
+                * points.flatten(0, 1)
+                / points.new_tensor([self.frames.width, self.frames.height])
+                - 1
+            )
             sampled = F.grid_sample(maps.float(), grid, padding_mode="border", align_corners=False)
             return sampled.movedim(1, 3).flatten(2).unflatten(0, centres.shape[:2])
 
         depths = sample(sight.geometry.log_depth, _SAMPLES, 0.8)
         middle = depths.mean(-1, keepdim=True)
-        parts = [sample(sight.geometry.pixels, _SAMPLES, 0.9), sample(sight.image, 2, 0.5), 3 * (depths - 1)]
+        parts = [
+            sample(sight.geometry.pixels, _SAMPLES, 0.9),
+            sample(sight.image, 2, 0.5),
+            3 * (depths - 1),
+        ]
         return torch.cat(parts, -1), middle
 
     def _masks(self, sight: Sight, tokens: Tensor, rectangles: Tensor, log_depth: Tensor) -> Tensor:
@@ -157,6 +198,8 @@ class DetAny4D(nn.Module):
         logits = query[..., 2:] @ pixels.flatten(2).unflatten(0, clips) / 4 + query[..., :1]
         behind = sight.geometry.log_depth.detach().view(*clips, 1, -1) - log_depth.detach()
         centres = cell_centres(pixels, self.frames).flatten(0, 1)
-        inside = ((centres >= rectangles[..., None, :2]) & (centres <= rectangles[..., None, 2:])).all(-1)
+        inside = (
+            (centres >= rectangles[..., None, :2]) & (centres <= rectangles[..., None, 2:])
+        ).all(-1)
         logits = (logits + 4 * query[..., 1:2] * behind).masked_fill(~inside, -10)
         return logits.unflatten(-1, pixels.shape[2:])  # type: ignore[no-any-return]

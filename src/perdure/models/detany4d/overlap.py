@@ -40,7 +40,9 @@ def paired_iou(a: Float[Tensor, "n 8 3"], b: Float[Tensor, "n 8 3"]) -> Float[Te
     return (shared / (volumes[0] + volumes[1] - shared)).to(a.dtype)
 
 
-def _faces(normals: Float[Tensor, "n 12 3"], offsets: Float[Tensor, "n 12"]) -> tuple[Tensor, Tensor]:
+def _faces(
+    normals: Float[Tensor, "n 12 3"], offsets: Float[Tensor, "n 12"]
+) -> tuple[Tensor, Tensor]:
     """Each pair of planes meets in a line, which the other planes cut down to an edge."""
     i, j = torch.triu_indices(12, 12, 1, device=normals.device)
     distinct = (i // 6 != j // 6) | (j - i != 3)
@@ -52,7 +54,10 @@ def _faces(normals: Float[Tensor, "n 12 3"], offsets: Float[Tensor, "n 12"]) -> 
     distances = (second - cosine * first) / sine, (first - cosine * second) / sine
     points = first * normals[:, i] + distances[0] * cross(along, normals[:, i])
     own = (F.one_hot(i, 12) + F.one_hot(j, 12)).bool()
-    slack, rate = (offsets[:, None] - points @ normals.mT).masked_fill(own, torch.inf), along @ normals.mT
+    slack, rate = (
+        (offsets[:, None] - points @ normals.mT).masked_fill(own, torch.inf),
+        along @ normals.mT,
+    )
     limits = slack / rate.abs().clamp(min=1e-30)
     high = limits.masked_fill(rate < 0, torch.inf).amin(-1, keepdim=True).clamp(-1e9, 1e9)
     low = -limits.masked_fill(rate >= 0, torch.inf).amin(-1, keepdim=True).clamp(-1e9, 1e9)

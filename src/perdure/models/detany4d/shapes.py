@@ -53,7 +53,9 @@ class Shapes:
         still = self.turn.detach()
         yaw = (still + 1e-6 + (self.turn - still) * still.abs().clamp(max=1)).angle() / 4
         ratio = self.stretch.real * (2 * yaw).cos() + self.stretch.imag * (2 * yaw).sin()
-        along = yaw.cos()[..., None] * self.side + yaw.sin()[..., None] * cross(self.side, self.down)
+        along = yaw.cos()[..., None] * self.side + yaw.sin()[..., None] * cross(
+            self.side, self.down
+        )
         height, mean = self.log_sizes.unbind(-1)
         sizes = torch.stack([mean + ratio, height, mean - ratio], -1).clamp(-7, 5).exp()
         return torch.stack([along, self.down, cross(along, self.down)], -2) * sizes[..., None] / 2
@@ -68,4 +70,6 @@ class Shapes:
     @classmethod
     def unpack(cls, packed: Float[Tensor, "... 15"]) -> "Shapes":
         centres, down, side, sizes, stretch, turn = packed.split([3, 3, 3, 2, 2, 2], -1)
-        return cls(centres, down, side, sizes, *(torch.complex(*v.unbind(-1)) for v in (stretch, turn)))
+        return cls(
+            centres, down, side, sizes, *(torch.complex(*v.unbind(-1)) for v in (stretch, turn))
+        )

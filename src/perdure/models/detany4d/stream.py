@@ -130,7 +130,9 @@ class Stream:
     def _associate(self, asked: dict[int, Prompt], proposals: Sequence[Prompt]) -> None:
         """A proposal corrects the guess that it overlaps, or else may start an object."""
         ids = list(asked)
-        held, new = (np.reshape([p.rectangle for p in own], (-1, 4)) for own in (asked.values(), proposals))
+        held, new = (
+            np.reshape([p.rectangle for p in own], (-1, 4)) for own in (asked.values(), proposals)
+        )
         ious = boxes.rectangle_iou(held, new)
         within = ((held[:, None, :2] >= new[:, :2]) & (held[:, None, 2:] <= new[:, 2:])).all(-1)
         ious = np.where((boxes.area(held) == 0)[:, None], within, ious)
@@ -158,7 +160,9 @@ class Stream:
             np.array([prompt.kind for prompt in own], int),
             np.array([id_ in asked for id_ in slots], bool),
         )
-        tensors = (torch.as_tensor(column, device=sight.image.device)[None, None] for column in columns)
+        tensors = (
+            torch.as_tensor(column, device=sight.image.device)[None, None] for column in columns
+        )
         return self._model.decode(sight, Prompts(*tensors), self.past)
 
     def _accept(
@@ -176,10 +180,14 @@ class Stream:
         quality, spread, classes = (v[0, 0].double().cpu().numpy() for v in outputs)
         rectangles = rectangles.clip(0, limits)
         ious, detections, taken = boxes.rectangle_iou(rectangles, rectangles), [], list[int]()
-        guessed = {slot: asked[i].kind == Kind.GUESS for slot, i in enumerate(self._slots) if i in asked}
+        guessed = {
+            slot: asked[i].kind == Kind.GUESS for slot, i in enumerate(self._slots) if i in asked
+        }
         for slot in sorted(guessed, key=guessed.__getitem__):
             sure, id_ = presence[slot] if guessed[slot] else 1.0, self._slots[slot]
-            if guessed[slot] and (sure < self._config.threshold or (ious[slot, taken] > _DUPLICATE).any()):
+            if guessed[slot] and (
+                sure < self._config.threshold or (ious[slot, taken] > _DUPLICATE).any()
+            ):
                 continue
             taken.append(slot)
             track, box = self._tracks[id_], boxes.moved(pose, corners[slot])
@@ -192,7 +200,9 @@ class Stream:
             track.votes = track.votes + classes[slot]
             label, score = int(np.argmax(track.votes)), float(sure * quality[slot])
             in_camera = boxes.moved(np.linalg.inv(pose), box)
-            detections.append(Detection(id_, label, track.name, score, rectangles[slot], in_camera, box))
+            detections.append(
+                Detection(id_, label, track.name, score, rectangles[slot], in_camera, box)
+            )
         return detections
 
 
