@@ -5,11 +5,12 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from perdure.cli import registry_commands, text, unattended_commands
 from perdure.cli.result import Result, decided
 from perdure.components import creation, validation
-from perdure.components.models import find_model
+from perdure.components.models import find_model, require_task
 from perdure.components.plan import plan
 from perdure.components.stages import run_stage
 from perdure.components.task import open_dataset, task_named
@@ -36,7 +37,7 @@ def _demo(arguments: Namespace) -> Result:
     result = _retrain_in(workspace, overrides)
     hint = (
         f"These scores are on generated data. To try the model:\n  cd {folder}\n"
-        "  perdure predict data/val000/*.ply --model champion --out result"
+        f"  perdure {task.command} {task.demo_input} --model champion --out result"
     )
     return replace(result, text=f"{result.text}\n\n{hint}") if not result.status else result
 
@@ -44,6 +45,20 @@ def _demo(arguments: Namespace) -> Result:
 def _generate(arguments: Namespace) -> Result:
     creation.generate(task_named(arguments.task), arguments.folder, arguments.overrides)
     return Result({"dataset": str(arguments.folder)}, f"Wrote {arguments.folder}.")
+
+
+def _clips(arguments: Namespace) -> Result:
+    from perdure.components.clips.sources import ClipsConfig, find_sources
+    from perdure.components.clips.writing import write_clips
+
+    config = override(ClipsConfig(), arguments.overrides)
+    require_empty(arguments.folder)
+    frames = write_clips(arguments.folder, find_sources(arguments.source, config), config)
+    counts = ", ".join(f"{count:,} in {split}" for split, count in frames.items())
+    return Result(
+        {"dataset": str(arguments.folder), "frames": frames},
+        f"Wrote {arguments.folder}. Frames: {counts}.",
+    )
 
 
 def _init(arguments: Namespace) -> Result:
@@ -99,32 +114,41 @@ def _retrain_in(workspace: Workspace, overrides: Sequence[str]) -> Result:
     return Result(result, f"{scores}\n\n{state}" if result["stages"] else f"Nothing to do. {state}")
 
 
+def _options(arguments: Namespace, *common: str) -> dict[str, Any]:
+    """The options that were given, and that are the task's to understand."""
+    given = {
+        name: value for name, value in vars(arguments).items() if value not in (None, False, [])
+    }
+    return {name: given[name] for name in given.keys() - {"command", "json", "model", *common}}
+
+
 def _evaluate(arguments: Namespace) -> Result:
     task, dataset = open_dataset(arguments.dataset)
+    options = _options(arguments, "dataset", "predictions", "split")
     for note in dataset.notes:
         say(note)
     if arguments.predictions is not None:
-        scores = task.score_predictions(
-            arguments.predictions, dataset, arguments.split, arguments.stages
-        )
+        scores = task.score_predictions(arguments.predictions, dataset, arguments.split, options)
     else:
         workspace = Workspace.find()
         bundle = find_model(arguments.model, workspace)
+        require_task(bundle, task)
         cache = None if workspace is None else workspace.cache
-        scores = task.score_model(bundle, dataset, arguments.split, cache, arguments.stages)
+        scores = task.score_model(bundle, dataset, arguments.split, cache, options)
     report = summarize(scores)
     return Result(report, text.metrics(report, task.headline))
 
 
 def _predict(arguments: Namespace) -> Result:
     bundle = find_model(arguments.model, Workspace.find())
-    given = {
-        name: getattr(arguments, name)
-        for name in ("units", "up", "align", "append", "format", "waive")
-    }
-    options = {name: value for name, value in given.items() if value is not None}
+    if bundle.task.command != arguments.command:
+        raise InputError(
+            f"{arguments.model} is a {bundle.settings.task} model. Use `perdure {bundle.task.command}`."
+        )
+    options = _options(arguments, "inputs", "out")
     result = bundle.task.predict(bundle, arguments.inputs, arguments.out, options)
     found = f"{text.objects(result['objects'])}\n" if "objects" in result else ""
+    found += f"{text.tracks(result['tracks'])}\n" if "tracks" in result else ""
     found += f"\n{text.changes(result['changes'])}\n\n" if result.get("changes") else ""
     return Result(result, f"{found}Wrote {len(result['files'])} files in {arguments.out}.")
 
@@ -137,11 +161,13 @@ def _stage(arguments: Namespace) -> Result:
 COMMANDS: dict[str, Callable[[Namespace], Result]] = {
     "demo": _demo,
     "generate": _generate,
+    "clips": _clips,
     "init": _init,
     "check": _check,
     "retrain": _retrain,
     "evaluate": _evaluate,
     "predict": _predict,
+    "detect": _predict,
     "ablate": unattended_commands.ablate,
     "schedule": unattended_commands.schedule,
     "doctor": unattended_commands.doctor,

@@ -37,7 +37,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         added.add_argument("overrides", nargs="*", default=[], metavar="key=value", help=meaning)
 
     def waive(added: argparse.ArgumentParser) -> None:
-        rules = "let a finding of units, up_axis or misregistered through"
+        rules = "let the findings of a heuristic rule through, such as units or projection"
         added.add_argument("--waive", action="append", default=[], metavar="RULE", help=rules)
 
     demo = command("demo", "Make a workspace with generated rooms, and retrain in it")
@@ -48,7 +48,19 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     generate.add_argument("folder", type=Path, metavar="DIR")
     overrides(generate, "for example: train=40 val=10 scans=3 seed=1")
     for added in (demo, generate):
-        added.add_argument("--task", default="segmentation", help="default: segmentation")
+        added.add_argument(
+            "--task", default="segmentation", help="segmentation (the default) or detection"
+        )
+
+    clips = command("clips", "Record a dataset of clips from meshes, objects or RGB-D recordings")
+    clips.add_argument(
+        "source",
+        type=Path,
+        metavar="SOURCE",
+        help="labelled scans, 3RScan, ScanNet, ARKitScenes, or a folder of objects",
+    )
+    clips.add_argument("folder", type=Path, metavar="DIR")
+    overrides(clips, "for example: width=448 height=448 length=10 stride=5")
 
     init = command("init", "Make a workspace")
     init.add_argument("folder", type=Path, metavar="DIR")
@@ -70,14 +82,27 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     retrain.add_argument("--dry-run", action="store_true", help="say what would run, and why")
     overrides(retrain, "settings of params.yaml to override for this run")
 
-    evaluate = command("evaluate", "Score a model or a folder of predictions")
+    evaluate = command("evaluate", "Score a model, or predictions")
     evaluate.add_argument("dataset", type=Path, metavar="DATASET")
     scored = evaluate.add_mutually_exclusive_group(required=True)
-    scored.add_argument("--predictions", type=Path, metavar="PATH", help="a <scene>.npz a scene")
+    scored.add_argument(
+        "--predictions",
+        type=Path,
+        metavar="PATH",
+        help="a folder with a <scene>.npz a scene, or Omni3D's JSON",
+    )
     scored.add_argument("--model", help=_MODEL)
     evaluate.add_argument("--split", default="val", help="default: val")
     evaluate.add_argument(
         "--stages", type=int, choices=range(1, 25), metavar="N", help="scans in a sequence"
+    )
+    evaluate.add_argument(
+        "--prompts",
+        choices=["box", "first", "none"],
+        help="for a detector: true rectangles in every frame (the default), once, or never",
+    )
+    evaluate.add_argument(
+        "--hide", action="append", choices=["poses", "intrinsics"], help="from a detector"
     )
 
     predict = command("predict", "Segment scans, keeping each object's identity through them")
@@ -97,8 +122,26 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     predict.add_argument("--format", choices=["npz", "scannet"], help="for a dataset; default: npz")
     waive(predict)
 
+    detect = command("detect", "Stream 3D boxes with lasting ids from a video")
+    detect.add_argument("inputs", type=Path, nargs=1, metavar="VIDEO", help="or a folder of frames")
+    detect.add_argument("--model", required=True, help=_MODEL)
+    detect.add_argument("--out", type=Path, required=True, metavar="DIR")
+    detect.add_argument("--intrinsics", metavar="FX,FY,CX,CY", help="or a file; default: estimated")
+    detect.add_argument(
+        "--poses", type=Path, metavar="PATH", help="camera to world; default: estimated"
+    )
+    detect.add_argument("--box", action="append", metavar="X1,Y1,X2,Y2", help="in the first frame")
+    detect.add_argument("--point", action="append", metavar="X,Y", help="in the first frame")
+    detect.add_argument("--prompts", type=Path, metavar="FILE", help="JSON, for any frame")
+    detect.add_argument("--text", action="append", metavar="WORDS", help="find only such objects")
+    detect.add_argument("--detector", metavar="NAME", help="for --text; default: text.detector")
+    detect.add_argument("--only-prompted", action="store_true", help="pick up no other objects")
+    detect.add_argument("--fps", type=float, help="of a folder's overlay; default: 10")
+    for added in (predict, detect):
+        added.add_argument("--rerun", action="store_true", help="also write a Rerun recording")
+
     ablate = command("ablate", "Train a grid of settings, and tabulate what each switch does")
-    ablate.add_argument("grid", metavar="GRID", help="a YAML file, or a shipped grid: small, paper")
+    ablate.add_argument("grid", metavar="GRID", help="a YAML file, or a shipped grid such as paper")
     ablate.add_argument("--promote", action="store_true", help="put the winner to the gate")
     overrides(ablate, "settings to override in every trial")
 

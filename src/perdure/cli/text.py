@@ -124,6 +124,12 @@ def objects(found: Sequence[Mapping[str, Any]]) -> str:
     )
 
 
+def tracks(found: Sequence[Mapping[str, Any]]) -> str:
+    keys = ["id", "class", "score", "first_frame", "last_frame", "frames"]
+    rows = [[track[key] for key in keys] for track in found]
+    return table([[key.replace("_", " ") for key in keys], *rows]) if rows else "No objects found."
+
+
 def changes(found: Sequence[Mapping[str, Any]]) -> str:
     """For each pair of scans, a count of each status and a line for all that is not static."""
     blocks = []

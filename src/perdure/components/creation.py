@@ -45,6 +45,8 @@ def init_workspace(
         local = fetch_source(str(location), Path.cwd(), Workspace(root).internal, endpoint)
         task, dataset = open_dataset(local)
         path = dataset.root.resolve()
+        if not task.recognises(path):
+            raise InputError(f"{location} has no splits to train on. Give {task.dataset_hint}.")
         place = path.relative_to(root) if path.is_relative_to(root) else path
         return task, dataset, str(location if str(location).startswith(S3) else place)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from perdure.components.cost import Cost
-from perdure.components.settings import GateConfig
+from perdure.components.settings import GateConfig, SteadyGateConfig
 from perdure.metrics.bootstrap import Difference, Key, Scores, compare
 
 
@@ -33,7 +33,14 @@ def judge(
         differences = compare(
             champion, challenger, draws=policy.draws, confidence=policy.confidence
         )
-        checks.append(_better(policy, differences.get((policy.metric,)), len(challenger.scenes)))
+        scenes = len(challenger.scenes)
+        if isinstance(policy, SteadyGateConfig) and _applies(differences.get((policy.jitter,))):
+            # There are two ways to win, which share the chance of winning by luck.
+            strict = policy.model_copy(update={"confidence": (1 + policy.confidence) / 2})
+            both = compare(champion, challenger, draws=policy.draws, confidence=strict.confidence)
+            checks += _better_or_steadier(strict, both, scenes)
+        else:
+            checks.append(_better(policy, differences.get((policy.metric,)), scenes))
         checks += _regressions(policy, differences, champion.slices(), challenger.slices())
     return checks
 
@@ -57,7 +64,7 @@ def within_limits(policy: GateConfig, cost: Cost) -> list[Check]:
 
 def _unseen(leaks: Mapping[str, Sequence[str]]) -> Check:
     faults = [
-        f"{model} was trained on {len(items)} of the validation scans, such as {items[0]}"
+        f"{model} was trained on {len(items)} of the validation items, such as {items[0]}"
         for model, items in leaks.items()
         if items
     ]
@@ -65,7 +72,7 @@ def _unseen(leaks: Mapping[str, Sequence[str]]) -> Check:
         return Check(
             "unseen", False, f"{'; '.join(faults)}. Take them out of the validation split."
         )
-    return Check("unseen", True, "No validation scan was trained on.")
+    return Check("unseen", True, "No validation data was trained on.")
 
 
 def _floor(policy: GateConfig, scores: Scores) -> Check:
@@ -93,9 +100,41 @@ def _better(policy: GateConfig, difference: Difference | None, scenes: int) -> C
     return Check(
         "better",
         passed,
-        f"{change}; over {scenes} scenes the gain's {policy.confidence:.0%} lower bound is "
+        f"{change}; over {scenes} scenes the gain's {100 * policy.confidence:g}% lower bound is "
         f"{difference.low:+.3f}, which is {'above' if passed else 'not above'} zero.",
     )
+
+
+def _applies(difference: Difference | None) -> bool:
+    """Single frames have no jitter."""
+    return difference is None or math.isfinite(difference.champion)
+
+
+def _better_or_steadier(
+    policy: SteadyGateConfig, differences: Mapping[Key, Difference], scenes: int
+) -> list[Check]:
+    better = _better(policy, differences.get((policy.metric,)), scenes)
+    for name in (policy.jitter, *policy.held):
+        if (name,) not in differences or not math.isfinite(differences[name,].gain):
+            return [better, Check("steady", False, f"A model's {name} is missing or not a number.")]
+    jitter = differences[policy.jitter,]
+    change = f"{policy.jitter} went from {jitter.champion:.3f} to {jitter.challenger:.3f}"
+    if better.passed or jitter.high >= 0:
+        passed = jitter.gain <= policy.jitter_tolerance * jitter.champion or jitter.low <= 0
+        relation = "not shown to be" if passed else "beyond chance and"
+        reason = f"{change}, which is {relation} more than {policy.jitter_tolerance:.0%} worse."
+        return [better, Check("steady", passed, reason)]
+    checks = [Check("steady", True, f"{change}, which is lower beyond chance.")]
+    for name in policy.held:
+        held = differences[name,]
+        passed = held.gain >= 0 and held.low > -policy.tolerance
+        outcome = "so it held" if passed else "and a steadier model may not lose any"
+        reason = (
+            f"{name} went from {held.champion:.3f} to {held.challenger:.3f}, with a lower bound "
+            f"of {held.low:+.3f} on the gain, {outcome}."
+        )
+        checks.append(Check("held", passed, reason))
+    return checks
 
 
 def _regressions(

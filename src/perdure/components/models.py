@@ -4,6 +4,7 @@ from pathlib import Path
 
 from perdure.components.bundle import Bundle
 from perdure.components.store import Store
+from perdure.components.task import AnyTask
 from perdure.components.workspace import Workspace
 from perdure.core.errors import InputError
 from perdure.core.files import require_empty
@@ -29,3 +30,11 @@ def export_model(bundle: Bundle, folder: Path) -> None:
     require_empty(folder)
     for path in bundle.verified().files():
         Store(str(folder / path.name)).put(path)
+
+
+def require_task(bundle: Bundle, task: AnyTask) -> None:
+    if type(bundle.task) is not type(task):
+        raise InputError(
+            f"{bundle.folder} is a {bundle.settings.task} model, and this data is for another "
+            f"task. Give it {bundle.task.dataset_hint}."
+        )

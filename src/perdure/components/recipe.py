@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perdure.components.bundle import Bundle, Card
-from perdure.components.models import find_model
+from perdure.components.models import find_model, require_task
 from perdure.components.provenance import code_version
 from perdure.components.settings import Settings
 from perdure.components.task import AnyTask, Dataset, Manifest, Training
@@ -44,6 +44,7 @@ def recipe_for(
     ancestors: tuple[str, ...] = ()
     if settings.train.warm_start is not None:
         start = find_model(str(settings.train.warm_start), workspace)
+        require_task(start, task)
         ancestors = (start.card.run_id, *start.card.ancestors)
         trained_on = list({value_digest(i): i for i in trained_on + start.trained_on()}.values())
     deciding = settings.model_dump(mode="json", include=_DECIDING)

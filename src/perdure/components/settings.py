@@ -135,6 +135,17 @@ class GateConfig(Config):
     max_gigabytes: PositiveFloat | None = None
 
 
+class SteadyGateConfig(GateConfig):
+    """A gate on two metrics. A challenger may win on either, if it does not lose on the other."""
+
+    jitter: str
+    """The metric of which less is better."""
+    jitter_tolerance: NonNegativeFloat = 0.1
+    """The share by which jitter may rise when `metric` does."""
+    held: tuple[str, ...]
+    """The metrics that may not fall at all when the win is on jitter."""
+
+
 class Settings(Config):
     """The content of a workspace's `params.yaml`."""
 

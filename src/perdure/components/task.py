@@ -78,6 +78,10 @@ class Task(ABC, Generic[_Settings, _Dataset]):
     presets: ClassVar[Path]
     """A folder of YAML files, each with the settings that differ from the defaults."""
     demo_preset: ClassVar[str]
+    command: ClassVar[str]
+    """The command that calls `predict`."""
+    demo_input: ClassVar[str]
+    """Files of the demo's workspace to try it on."""
     dataset_hint: ClassVar[str]
     """What this task's datasets look like, for the error when none is recognised."""
     headline: ClassVar[Sequence[str]]
@@ -144,13 +148,17 @@ class Task(ABC, Generic[_Settings, _Dataset]):
         dataset: _Dataset,
         split: str,
         cache: Path | None,
-        stages: int | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> Scores:
-        """`stages` is the length of the sequences to score, in place of the dataset's own."""
+        """`options` are those of `perdure evaluate`. A task refuses any that are not its own."""
 
     @abstractmethod
     def score_predictions(
-        self, predictions: Path, dataset: _Dataset, split: str, stages: int | None = None
+        self,
+        predictions: Path,
+        dataset: _Dataset,
+        split: str,
+        options: Mapping[str, Any] | None = None,
     ) -> Scores: ...
 
     @abstractmethod

@@ -150,7 +150,7 @@ def _curves(
     weights: np.ndarray,
     recalls: np.ndarray,
 ) -> np.ndarray:
-    """Walk each curve back from its end, where the best precision so far is the interpolated one."""
+    """Walk each curve back from its end, where the best precision so far is the one to use."""
     draws = weights.shape[1]
     result, boxes = np.zeros((len(outcomes), 4, draws)), np.zeros(draws)
     for scene in true:
@@ -184,7 +184,7 @@ def _curves(
 
 @compiled
 def _reached(hits: float, boxes: float, recalls: np.ndarray) -> int:
-    """How many of the sampled recalls are at most this one, with their rounding as Omni3D has it."""
+    """How many of the sampled recalls are at most this one, rounded as in Omni3D."""
     recall = hits / max(boxes, 1e-300)
     nearest = int(recall * 100 + 0.5)
     return int(nearest + (recalls[nearest] <= recall))

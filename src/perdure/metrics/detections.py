@@ -24,7 +24,7 @@ class Frames:
     clips: Int[np.ndarray, " f"]
     """A clip's frames are consecutive, and in time order."""
     world_from_camera: Float[np.ndarray, "f 4 4"]
-    sparse: bool = False
+    sparse: Bool[np.ndarray, " f"]
     """Whether only some objects are labelled, as in SUN RGB-D and Objectron."""
 
 
@@ -75,7 +75,7 @@ def match_boxes(
     ious = grouped_ious(solids[0], solids[1], spans)
     starts = np.concatenate([[0], np.cumsum(spans[:, 1] - spans[:, 0])])
     excused = np.zeros(len(order), bool)
-    for row in np.flatnonzero(spans[:, 1] > spans[:, 0]) if frames.sparse else ():
+    for row in np.flatnonzero((spans[:, 1] > spans[:, 0]) & frames.sparse[found.frames[order]]):
         rivals = truth.rectangles[true_order[slice(*spans[row])]]
         nearby = rectangle_iou(found.rectangles[order[row], None], rivals)[0] > _NEARBY
         ious[starts[row] : starts[row + 1]] *= nearby

@@ -63,6 +63,19 @@ class _Room(BaseModel):
     scans: list[_Rescan] = []
 
 
+def _rooms(root: Path) -> list[_Room]:
+    return parse(RootModel[list[_Room]], nyu40.read_key(root / INDEX), root / INDEX).root
+
+
+def listed_scans(root: Path) -> list[tuple[str, str, str]]:
+    """Each scan of the index, present or not, with its room and its split."""
+    return [
+        (scan, room.reference, _SPLITS[room.type])
+        for room in _rooms(root)
+        for scan in (room.reference, *(rescan.reference for rescan in room.scans))
+    ]
+
+
 def _matrix(values: tuple[float, ...] | None) -> Float[np.ndarray, "4 4"]:
     """3RScan's transforms are column-major and, despite its FAQ, in metres."""
     return np.eye(4) if values is None else np.reshape(values, (4, 4)).T
@@ -84,7 +97,7 @@ class RScan(ScanDataset):
     @classmethod
     def open(cls, path: Path) -> Self:
         root = path.parent if path.is_file() else path
-        rooms = parse(RootModel[list[_Room]], nyu40.read_key(root / INDEX), root / INDEX).root
+        rooms = _rooms(root)
         dataset = cls(root, nyu40.CLASSES, {})
         prefix = "scans/" if (root / "scans").is_dir() else ""
         rng, listed, absent = np.random.default_rng(_PROTOCOL_SEED), 0, 0

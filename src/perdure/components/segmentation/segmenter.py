@@ -11,6 +11,7 @@ from jaxtyping import Bool, Int
 from perdure.components.bundle import Bundle
 from perdure.components.scans.prepare import Prepared, in_one_frame
 from perdure.components.segmentation.settings import SegmentationSettings
+from perdure.components.weights import class_keys, load_weights
 from perdure.core.errors import InputError
 from perdure.core.records import Prediction
 from perdure.metrics.similarity import temporal_similarity
@@ -40,7 +41,7 @@ class Segmenter:
         self.model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
         self.method = METHODS[self.settings.model.method](self.model)
         own = dict(bundle.card.classes)
-        self._keys = np.array(class_keys(own, classes or own))
+        self._keys = np.array([key or 0 for key in class_keys(own, classes or own)])
         if classes and not self._keys.any():
             raise InputError(
                 f"The model knows {', '.join(own.values())}, and none of those is a class of this "
@@ -68,40 +69,3 @@ class Segmenter:
                 np.repeat(np.arange(len(scans)), np.diff(starts)),
             ),
         )
-
-
-def class_keys(own: Mapping[int, str], other: Mapping[int, str]) -> list[int]:
-    """The key in `other` of each class of `own`, or 0.
-
-    Classes are known by name, so renumbering them is harmless. While some names agree, a class
-    that kept its key under a new name is taken as renamed.
-    """
-    by_name = {name.casefold(): key for key, name in other.items()}
-    keys = [by_name.get(name.casefold(), 0) for name in own.values()]
-    unclaimed = set(other).difference(keys) if any(keys) else set()
-    return [key or (old if old in unclaimed else 0) for key, old in zip(keys, own, strict=True)]
-
-
-def load_weights(model: ReScene4D, weights: Mapping[str, torch.Tensor], bundle: Bundle) -> None:
-    wanted = {name: value.shape for name, value in model.state_dict().items()}
-    given = {name: value.shape for name, value in weights.items()}
-    if misfits := sorted({name for name, _ in wanted.items() ^ given.items()}):
-        raise InputError(
-            f"The weights in {bundle.folder} do not fit these model settings, starting with "
-            f"{misfits[0]}. Use the settings that its bundle.json lists."
-        )
-    model.load_state_dict(weights)
-
-
-def warm_start(model: ReScene4D, classes: Mapping[int, str], bundle: Bundle) -> None:
-    """Load a bundle's weights. A class that it does not know keeps its fresh ones."""
-    weights, fresh = bundle.weights(), model.state_dict()
-    rows = {key: row for row, key in enumerate(classes)}
-    keys = class_keys(dict(bundle.card.classes), classes)
-    moves = [(old, rows[key]) for old, key in enumerate(keys) if key] + [(-1, -1)]
-    old_rows, new_rows = map(list, zip(*moves, strict=True))
-    for name in weights.keys() & fresh.keys():
-        if name.split(".")[-2] == "classes" and weights[name].shape[1:] == fresh[name].shape[1:]:
-            fresh[name][new_rows] = weights[name][old_rows]
-            weights[name] = fresh[name]
-    load_weights(model, weights, bundle)

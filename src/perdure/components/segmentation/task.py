@@ -18,11 +18,16 @@ from perdure.components.segmentation.manifests import describe_splits
 from perdure.components.segmentation.settings import SegmentationSettings
 from perdure.components.task import Manifest, Task, Training
 from perdure.components.validation import Inspection
-from perdure.core.config import override, parse
+from perdure.core.config import Config, override, parse
 from perdure.core.errors import InputError, blaming
 from perdure.metrics import TemporalScores
 
-_NETWORK_CODE = (*PREPARATION_CODE, "core/curves.py", "models")
+_NETWORK_CODE = (
+    *PREPARATION_CODE,
+    "core/curves.py",
+    "components/weights.py",
+    *(f"models/{name}" for name in ("backbones", "baselines", "methods.py", "rescene4d", "sparse")),
+)
 _CODE = {
     "validate": ("components/datasets", "components/scans", "components/validation.py"),
     "prepare": (*PREPARATION_CODE, "components/datasets", "components/segmentation/manifests.py"),
@@ -45,10 +50,16 @@ _CODE = {
 _LARGEST_TABLETOP = 2.0
 
 
+class _ScoreOptions(Config):
+    stages: int | None = None
+
+
 class Segmentation(Task[SegmentationSettings, ScanDataset]):
     settings_type = SegmentationSettings
     presets = Path(__file__).parent / "presets"
     demo_preset = "small"
+    command = "predict"
+    demo_input = "data/val000/*.ply"
     dataset_hint = layouts.HINT
     headline = ("t_map", "t_map50", "t_map25", "t_mrec", "t_sim", "map")
     table_columns: ClassVar = {
@@ -125,7 +136,7 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
         start: Bundle | None,
     ) -> Training:
         from perdure.components.segmentation.batches import Batches
-        from perdure.components.segmentation.segmenter import warm_start
+        from perdure.components.weights import warm_start
         from perdure.models.methods import METHODS
         from perdure.models.rescene4d.network import ReScene4D
 
@@ -146,13 +157,19 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
         dataset: ScanDataset,
         split: str,
         cache: Path | None,
-        stages: int | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> TemporalScores:
+        stages = parse(_ScoreOptions, options or {}, "Options").stages
         return scoring.score_model(bundle, dataset, split, cache, stages)
 
     def score_predictions(
-        self, predictions: Path, dataset: ScanDataset, split: str, stages: int | None = None
+        self,
+        predictions: Path,
+        dataset: ScanDataset,
+        split: str,
+        options: Mapping[str, Any] | None = None,
     ) -> TemporalScores:
+        stages = parse(_ScoreOptions, options or {}, "Options").stages
         return scoring.score_predictions(predictions, dataset, split, stages)
 
     def read_scores(self, document: dict[str, Any]) -> TemporalScores:

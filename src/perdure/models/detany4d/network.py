@@ -1,4 +1,4 @@
-"""DetAny4D's network. It looks at frames, and then decodes the objects that are prompted in them."""
+"""DetAny4D's network. It looks at frames, and then decodes the objects prompted in them."""
 
 from dataclasses import dataclass
 
@@ -47,7 +47,7 @@ class Decoded:
 
 
 class DetAny4D(nn.Module):
-    seen: Tensor
+    seen_classes: Tensor
 
     def __init__(self, config: DetAny4DConfig, frames: FramesConfig, classes: int) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class DetAny4D(nn.Module):
             for parameter in layer.parameters():
                 nn.init.zeros_(parameter)
         self.fusion = Fusion(config) if config.fused and config.temporal else None
-        self.register_buffer("seen", torch.zeros(classes, dtype=torch.bool))
+        self.register_buffer("seen_classes", torch.zeros(classes, dtype=torch.bool))
 
     def forward(self, footage: Footage, prompts: Prompts) -> tuple[Sight, Decoded]:
         past = Past(self.config.window)

@@ -1,0 +1,1 @@
+"""Clips of posed frames with 3D boxes: their format, their checks, and how they are made."""

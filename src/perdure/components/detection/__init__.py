@@ -1,0 +1,1 @@
+"""The detection task: DetAny4D on clips."""
