@@ -11,10 +11,10 @@ from perdure.components.datasets.layouts import open_scans
 from perdure.components.recipe import untrained
 from perdure.components.segmentation.augment import AugmentConfig, augment
 from perdure.components.segmentation.batches import Batches
-from perdure.components.segmentation.segmenter import class_keys
 from perdure.components.store import Store
 from perdure.components.task import task_named
 from perdure.components.training import Hooks, fit
+from perdure.components.weights import class_keys
 from perdure.core.config import override
 from perdure.core.errors import InputError, PerdureError
 from perdure.core.records import Cloud, Sample
@@ -147,7 +147,7 @@ def test_classes_are_matched_by_name_then_by_key():
     own = {1: "box", 2: "round"}
     assert class_keys(own, {5: "Round", 9: "box"}) == [9, 5]
     assert class_keys(own, {1: "box", 2: "cylinder"}) == [1, 2]
-    assert class_keys(own, {1: "chair", 2: "table"}) == [0, 0]
+    assert class_keys(own, {1: "chair", 2: "table"}) == [None, None]
 
 
 def test_a_damaged_or_newer_bundle_is_refused(bundle):

@@ -48,7 +48,7 @@ def test_promoting_forcing_and_rolling_back_leave_a_history(run, workspace, trai
     ]
     assert (history[0]["via"], history[2]["reason"]) == ("retrain", "a test")
     assert history[-1]["by"].startswith(f"{getpass.getuser()}@")
-    assert history[-1]["reason"].startswith("it was better No validation scan")
+    assert history[-1]["reason"].startswith("it was better No validation data")
 
     # What was rolled back does not return by itself, even under another policy.
     assert do("rollback")["champion"] == 2

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from perdure.cli import registry_commands, text, unattended_commands
+from perdure.cli import registry_commands, text, unattended_commands, viewing_commands
 from perdure.cli.result import Result, decided
 from perdure.components import creation, validation
 from perdure.components.models import find_model, require_task
@@ -143,7 +143,8 @@ def _predict(arguments: Namespace) -> Result:
     bundle = find_model(arguments.model, Workspace.find())
     if bundle.task.command != arguments.command:
         raise InputError(
-            f"{arguments.model} is a {bundle.settings.task} model. Use `perdure {bundle.task.command}`."
+            f"{arguments.model} is a {bundle.settings.task} model. Use `perdure "
+            f"{bundle.task.command}`."
         )
     options = _options(arguments, "inputs", "out")
     result = bundle.task.predict(bundle, arguments.inputs, arguments.out, options)
@@ -178,5 +179,7 @@ COMMANDS: dict[str, Callable[[Namespace], Result]] = {
     "export": registry_commands.export,
     "runs": registry_commands.runs,
     "reproduce": registry_commands.reproduce,
+    "ui": viewing_commands.ui,
+    "report": viewing_commands.report,
     "stage": _stage,
 }

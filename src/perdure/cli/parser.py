@@ -177,6 +177,17 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     reproduce.add_argument("version", metavar="VERSION")
     reproduce.add_argument("folder", type=Path, metavar="DIR")
 
+    ui = command("ui", "Serve the comparison UI")
+    ui.add_argument("--port", type=int, default=8470, help="default: 8470; 0 is any free one")
+    ui.add_argument("--host", default="127.0.0.1", help="any other needs $PERDURE_UI_TOKEN")
+
+    report = command("report", "Save a comparison, a grid or a prediction as one HTML file")
+    report.add_argument(
+        "subjects", nargs="+", metavar="RUN", help="runs or versions, or the folder from predict"
+    )
+    report.add_argument("--out", type=Path, required=True, metavar="FILE")
+    report.add_argument("--no-scene", action="store_true", help="leave all scans and frames out")
+
     command("doctor", "Check the device, the engine, disk space and each service")
 
     export = command("export", "Copy a model into a folder that works without a workspace")

@@ -90,7 +90,7 @@ def runs(arguments: Namespace) -> Result:
     if not 1 <= arguments.limit <= 50_000:
         raise InputError("--limit must be from 1 to 50000.")
     if not arguments.runs:
-        listed = list_runs(registry, task, arguments.limit)
+        listed = list_runs(registry, task.headline)[: arguments.limit]
         return Result(
             listed, text.runs(listed) if listed else "No runs yet. Try `perdure retrain`."
         )

@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from perdure.cli import text
 from perdure.cli.result import Result, decided
 from perdure.components.notices import WEBHOOK, webhook_url
+from perdure.components.schedule_state import is_served
 from perdure.components.tuning import tables
 from perdure.components.workspace import Workspace
 from perdure.core.errors import BusyError, InputError
@@ -65,14 +66,8 @@ def schedule(arguments: Namespace) -> Result:
             schedules.remove(name)
         elif action != "list":
             schedules.set_active(name, action == "resume")
-        state = schedules.describe() | {"serving": _is_served(workspace)}
+        state = schedules.describe() | {"serving": is_served(workspace)}
     return Result(state, text.schedules(state))
-
-
-def _is_served(workspace: Workspace) -> bool:
-    with suppress(BusyError), locked(workspace.internal / "schedule.lock", "", wait=False):
-        return False
-    return True
 
 
 def _serve(workspace: Workspace, arguments: Namespace, overrides: list[str]) -> Result:

@@ -132,6 +132,17 @@ def latest_exam(workspace: Workspace, task: AnyTask, settings: Settings) -> Exam
     return Exam(workspace, task, settings, "val", workspace.manifest("val"))
 
 
+def current_exam(workspace: Workspace) -> Exam:
+    """The validation split of the data as last versioned. Call this under the data lock."""
+    task, settings = workspace.settings()
+    # The pipeline describes a split only after the data has passed its checks.
+    exam = Exam.prepare(workspace, task, settings, "val")
+    described = (workspace.artifacts / "val.json").exists()
+    if not described or latest_exam(workspace, task, settings).id != exam.id:
+        validation.require_valid(workspace, task, settings, exam.dataset)
+    return exam
+
+
 def gate_latest(workspace: Workspace, task: AnyTask, settings: Settings, via: str) -> Outcome:
     """Register the model that the pipeline last made, and judge it unless that was done."""
     registry, exam = Registry(workspace), latest_exam(workspace, task, settings)
@@ -145,17 +156,12 @@ def gate_latest(workspace: Workspace, task: AnyTask, settings: Settings, via: st
 
 def promote(workspace: Workspace, reference: str, via: str, reason: str | None = None) -> Outcome:
     """Put any version to the gate, on the data as last versioned."""
-    task, settings = workspace.settings()
     registry = Registry(workspace)
     version = registry.get(reference)
     _check_reason(reason)
     with workspace.data_lock():
-        # The pipeline describes a split only after the data has passed its checks.
-        exam = Exam.prepare(workspace, task, settings, "val")
-        described = (workspace.artifacts / "val.json").exists()
-        if not described or latest_exam(workspace, task, settings).id != exam.id:
-            validation.require_valid(workspace, task, settings, exam.dataset)
-        return Gatekeeper(registry, exam, via).run(version, again=True, reason=reason)
+        gatekeeper = Gatekeeper(registry, current_exam(workspace), via)
+        return gatekeeper.run(version, again=True, reason=reason)
 
 
 def force(workspace: Workspace, reference: str, via: str, reason: str | None) -> Outcome:
@@ -172,20 +178,26 @@ def force(workspace: Workspace, reference: str, via: str, reason: str | None) ->
     return Outcome(version, version.number, False, reigning != version.number)
 
 
+def earlier_champion(registry: Registry) -> int | None:
+    """The version that a rollback would restore."""
+    present = {version.number for version in registry.versions()} - {
+        registry.aliases().get(CHAMPION)
+    }
+    return next((n for n in reversed(line_of_champions(registry.history())) if n in present), None)
+
+
 def rollback(workspace: Workspace, via: str, reason: str | None = None) -> Event:
     """Give the alias back to the champion before this one."""
     registry = Registry(workspace)
     with registry.deciding() as decide:
         reigning = registry.aliases().get(CHAMPION)
-        present = {version.number for version in registry.versions()} - {reigning}
-        earlier = [number for number in line_of_champions(registry.history()) if number in present]
-        if not earlier:
+        if (earlier := earlier_champion(registry)) is None:
             raise InputError(
                 "There is no earlier champion to go back to. Choose a version with "
                 "`perdure promote VERSION --force --reason ...`."
             )
-        registry.get(str(earlier[-1])).bundle().verified()
-        decide(event := Event("rollback", earlier[-1], reigning, _check_reason(reason), via))
+        registry.get(str(earlier)).bundle().verified()
+        decide(event := Event("rollback", earlier, reigning, _check_reason(reason), via))
     return event
 
 

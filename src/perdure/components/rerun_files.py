@@ -9,13 +9,17 @@ from typing import Any
 from perdure.core.errors import InputError
 
 
+def require_rerun() -> Any:
+    try:
+        return import_module("rerun")
+    except ImportError as error:
+        raise InputError("--rerun needs Rerun. Install it: pip install rerun-sdk") from error
+
+
 @contextmanager
 def rerun_file(path: Path) -> Iterator[tuple[Any, Any]]:
     """Gives Rerun's module and a stream into the file."""
-    try:
-        rr = import_module("rerun")
-    except ImportError as error:
-        raise InputError("--rerun needs Rerun. Install it: pip install 'perdure[rerun]'") from error
+    rr = require_rerun()
     stream = rr.RecordingStream("perdure")
     stream.save(path)
     try:

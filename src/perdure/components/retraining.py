@@ -5,8 +5,9 @@ from typing import Any
 from perdure.components import drift
 from perdure.components.promotion import gate_latest
 from perdure.components.registry import Registry
+from perdure.components.reports.saving import REPORT, report_runs
 from perdure.components.workspace import Workspace
-from perdure.core.files import write_json
+from perdure.core.files import write_json, write_text
 from perdure.core.progress import say
 
 
@@ -26,7 +27,15 @@ def conclude(
     workspace: Workspace, via: str, stages: list[str], drifted: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     """Take the pipeline's model through the gate, and say what the retraining came to."""
-    outcome = gate_latest(workspace, *workspace.configured(), via)
+    task, settings = workspace.configured()
+    outcome = gate_latest(workspace, task, settings, via)
+    if outcome.judged:
+        registry, rival = Registry(workspace), outcome.version.verdict()["champion"]
+        runs = [
+            registry.get(str(number)).run for number in (rival, outcome.version.number) if number
+        ]
+        write_text(workspace.reports / REPORT, report_runs(registry, task, runs))
+        outcome.version.run.log_path(workspace.reports / REPORT)
     if drifted:
         outcome.version.run.log_json("drift.json", drifted)
     return outcome.to_json() | {"stages": stages, "drift": drifted}

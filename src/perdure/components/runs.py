@@ -1,5 +1,6 @@
 """Listing runs, and saying what differs between them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -14,33 +15,43 @@ from perdure.core.errors import InputError
 from perdure.metrics import compare
 
 _SHORTEST_ID = 6
+_TAGS = ("kind", "error", "data_hash", "code_digest", PARENT, STOPPED)
 
 
-def describe_run(run: Run, versions: Mapping[str, int], headline: Sequence[str]) -> dict[str, Any]:
-    info, tags, metrics = run.record.info, run.tags, run.record.data.metrics
-    ended = info.end_time if info.status != "RUNNING" else None
-    return {
-        "run_id": run.id,
-        "name": info.run_name,
-        "kind": tags.get("kind"),
-        "status": "STOPPED" if STOPPED in tags else info.status,
-        "error": tags.get("error"),
-        "started": datetime.fromtimestamp(info.start_time / 1000, UTC).isoformat(
-            timespec="seconds"
-        ),
-        "seconds": ended and (ended - info.start_time) / 1000,
-        "parent": tags.get(PARENT),
-        "version": versions.get(run.id),
-        "data_hash": tags.get("data_hash"),
-        "code": tags.get("code_digest"),
-        "metrics": {name: metrics.get(name) for name in headline},
-    }
-
-
-def list_runs(registry: Registry, task: AnyTask, limit: int) -> list[dict[str, Any]]:
-    versions = {version.run.id: version.number for version in registry.versions()}
+def list_runs(registry: Registry, metrics: Sequence[str]) -> list[dict[str, Any]]:
+    """Every run, the newest first."""
+    tracker = registry.tracker
+    experiment, values = int(tracker.experiment), defaultdict[str, dict[str, Any]](dict)
+    for table, keys in (("tags", _TAGS), ("latest_metrics", metrics)):
+        query = (
+            f"SELECT t.run_uuid, t.key, t.value FROM runs r JOIN {table} t ON t.run_uuid = "
+            "r.run_uuid WHERE r.experiment_id = :id AND t.key IN :keys"
+        )
+        for run_id, key, value in tracker.select(query, id=experiment, keys=list(keys)):
+            values[run_id][key] = value
+    query = "SELECT run_id, version FROM model_versions WHERE name = :name"
+    versions = dict(map(tuple, tracker.select(query, name=registry.name)))
+    query = (
+        "SELECT run_uuid, name, status, start_time, end_time FROM runs WHERE experiment_id = :id "
+        "AND lifecycle_stage = 'active' ORDER BY start_time DESC"
+    )
     return [
-        describe_run(run, versions, task.headline) for run in registry.tracker.search("", limit)
+        {
+            "run_id": run_id,
+            "name": name,
+            "kind": own.get("kind"),
+            "status": "STOPPED" if STOPPED in own else status,
+            "error": own.get("error"),
+            "started": datetime.fromtimestamp(start / 1000, UTC).isoformat(timespec="seconds"),
+            "seconds": (end - start) / 1000 if end and status != "RUNNING" else None,
+            "parent": own.get(PARENT),
+            "version": versions.get(run_id),
+            "data_hash": own.get("data_hash"),
+            "code": own.get("code_digest"),
+            "metrics": {metric: own.get(metric) for metric in metrics},
+        }
+        for run_id, name, status, start, end in tracker.select(query, id=experiment)
+        for own in [values[run_id]]
     ]
 
 
@@ -48,14 +59,19 @@ def find_run(registry: Registry, reference: str) -> Run:
     """A run by its version, its alias, or the start of its id."""
     if len(reference) < _SHORTEST_ID or reference in registry.aliases():
         return registry.get(reference).run
-    if len(reference) == 32 and reference.isalnum() and registry.tracker.has_run(reference):
-        return registry.tracker.run(reference)
-    found = [run for run in registry.tracker.search() if run.id.startswith(reference)]
+    query = (
+        "SELECT run_uuid FROM runs WHERE experiment_id = :id AND lifecycle_stage = 'active' "
+        "AND substr(run_uuid, 1, :length) = :start"
+    )
+    tracker = registry.tracker
+    found = tracker.select(
+        query, id=int(tracker.experiment), length=len(reference), start=reference
+    )
     if len(found) != 1:
         raise InputError(
             f"{len(found)} runs start with '{reference}'. Take an id from `perdure runs`."
         )
-    return found[0]
+    return tracker.run(found[0][0])
 
 
 def _differing(documents: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
@@ -66,10 +82,10 @@ def _differing(documents: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 def compare_runs(registry: Registry, task: AnyTask, runs: Sequence[Run]) -> dict[str, Any]:
     """What differs between runs, and each later one's paired gain over the first."""
-    versions = {version.run.id: version.number for version in registry.versions()}
+    listed = {run["run_id"]: run for run in list_runs(registry, task.headline)}
     code = [{k[5:]: v for k, v in run.tags.items() if k.startswith("code_")} for run in runs]
     return {
-        "runs": [describe_run(run, versions, task.headline) for run in runs],
+        "runs": [listed[run.id] for run in runs],
         "config": _differing([flatten(run.read_json("settings.json") or {}) for run in runs]),
         "data": _differing([{"hash": run.tags.get("data_hash")} for run in runs]),
         "training_data": [_training_data(runs[0], run) for run in runs[1:]],

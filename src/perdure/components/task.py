@@ -17,6 +17,7 @@ from perdure.core.config import parse, read_yaml
 from perdure.core.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
 
     from perdure.components.bundle import Bundle
@@ -63,6 +64,14 @@ class Training:
     batches: torch.utils.data.Dataset[Any]
 
 
+@dataclass(frozen=True)
+class View:
+    """What one panel of a task's viewer shows."""
+
+    document: dict[str, Any]
+    arrays: Mapping[str, np.ndarray]
+
+
 _Settings = TypeVar("_Settings", bound=Settings)
 _Dataset = TypeVar("_Dataset", bound=Dataset)
 
@@ -82,6 +91,8 @@ class Task(ABC, Generic[_Settings, _Dataset]):
     """The command that calls `predict`."""
     demo_input: ClassVar[str]
     """Files of the demo's workspace to try it on."""
+    viewer: ClassVar[str]
+    """The script among the reports' static files that draws its views: scenes or clips."""
     dataset_hint: ClassVar[str]
     """What this task's datasets look like, for the error when none is recognised."""
     headline: ClassVar[Sequence[str]]
@@ -180,6 +191,20 @@ class Task(ABC, Generic[_Settings, _Dataset]):
         self, bundle: Bundle, inputs: Sequence[Path], out: Path, options: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Write the model's results for users' files into `out`, and summarise them."""
+
+    @abstractmethod
+    def items(self, dataset: _Dataset, split: str) -> dict[str, list[str]]:
+        """For each scene, as the scores name it, what can be shown of it."""
+
+    @abstractmethod
+    def show(
+        self, dataset: _Dataset, split: str, item: str, bundle: Bundle | None, cache: Path
+    ) -> View:
+        """An item with its ground truth, or what a model makes of it."""
+
+    def show_result(self, folder: Path) -> View | None:
+        """What `predict` wrote into a folder, if this task can show it."""
+        return None
 
 
 AnyTask = Task[Any, Any]

@@ -205,9 +205,35 @@ class Tracker:
         return str(found.experiment_id)
 
     def _execute(self, statements: list[str], values: Mapping[str, object]) -> None:
-        with sqlalchemy.create_engine(self.uri, poolclass=sqlalchemy.NullPool).begin() as database:
+        with self._engine.begin() as database:
             for statement in statements:
                 database.execute(sqlalchemy.text(statement), values)
+
+    @cached_property
+    def _engine(self) -> sqlalchemy.Engine:
+        return sqlalchemy.create_engine(self.uri, poolclass=sqlalchemy.NullPool)
+
+    def select(self, statement: str, **values: object) -> list[Any]:
+        """Rows from MLflow's tables. Its client loads every setting and metric of each run."""
+        lists = [
+            sqlalchemy.bindparam(k, expanding=True) for k, v in values.items() if type(v) is list
+        ]
+        with self._engine.connect() as database:
+            return list(database.execute(sqlalchemy.text(statement).bindparams(*lists), values))
+
+    def curves(self, run: Run) -> dict[str, list[tuple[int, float]]]:
+        """Each term of a run's training, by step."""
+        curves: dict[str, list[tuple[int, float]]] = {}
+        query = "SELECT key, step, value FROM metrics WHERE run_uuid = :id ORDER BY step"
+        for key, step, value in self.select(query, id=run.id):
+            if key.startswith("train/"):
+                curves.setdefault(key.removeprefix("train/"), []).append((step, value))
+        return curves
+
+    def last_report(self, run: Run) -> tuple[int, int] | None:
+        """The last step that a run logged, and when, in milliseconds."""
+        query = "SELECT step, timestamp FROM latest_metrics WHERE run_uuid = :id AND key = :key"
+        return next(iter(self.select(query, id=run.id, key="train/loss")), None)
 
     def run(self, run_id: str) -> Run:
         return Run(self, run_id)

@@ -95,6 +95,8 @@ def validate(inspection: Inspection, waive: Collection[str], folder: Path) -> di
     template = jinja2.Template(source, autoescape=True)
     write_text(page, template.render(report=report, totals=inspection.totals, suites=pages))
     write_json(folder / "results.json", results)
+    summary = {"ok": not problems, "problems": problems[:_PRINTED], "totals": inspection.totals}
+    write_json(folder / "summary.json", summary)
     return report | {"report": str(page)}
 
 

@@ -13,7 +13,7 @@ from perdure.components.store import Store
 from perdure.components.task import AnyTask, Dataset, Manifest, open_versioned, task_named
 from perdure.core.config import override, parse, read_yaml, to_yaml
 from perdure.core.errors import InputError, blaming
-from perdure.core.files import locked, read_json, write_text
+from perdure.core.files import is_locked, locked, read_json, write_text
 
 TEMPLATES = {
     "dvc.yaml": "dvc.yaml",
@@ -82,6 +82,9 @@ class Workspace:
 
     def run_lock(self, *, wait: bool = True) -> AbstractContextManager[None]:
         return locked(self.internal / "run.lock", "another run in this workspace", wait=wait)
+
+    def is_running(self) -> bool:
+        return is_locked(self.internal / "run.lock")
 
     def data_lock(self) -> AbstractContextManager[None]:
         """Held to change `data`, and to read it without the run lock."""

@@ -86,3 +86,9 @@ def locked(path: Path, holder: str, *, wait: bool = True) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    with suppress(Timeout), FileLock(path, timeout=0.02):
+        return False
+    return True

@@ -2,11 +2,15 @@
 
 import asyncio
 import platform
+import threading
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
+import httpx
 from prefect import get_client
 from prefect.client.schemas import filters
 from prefect.client.schemas.actions import DeploymentScheduleCreate
@@ -20,16 +24,18 @@ from prefect.states import Cancelled, Crashed
 from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
+from perdure.components.schedule_state import save_schedules
 from perdure.components.workspace import Workspace
 from perdure.core.errors import InputError
 from perdure.core.files import value_digest
 from perdure.flows.tick import tick
 
-_POLL_SECONDS = 2
+_POLL_SECONDS, _DESCRIBE_SECONDS = 2, 10
 
 
 class Schedules:
     def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
         self._root, self._client = workspace.root, get_client(sync_client=True)
         place = value_digest([platform.node(), str(workspace.root)])[:8]
         # A server may be shared with other workspaces; an embedded one moves with its own.
@@ -131,7 +137,8 @@ class Schedules:
             }
             for run in self._runs(*ended, limit=10)
         ]
-        return {"schedules": schedules, "ticks": ticks}
+        save_schedules(self._workspace, state := {"schedules": schedules, "ticks": ticks})
+        return state
 
     def serve(self) -> None:
         """Run ticks until interrupted. Only one process may do this for a workspace."""
@@ -144,7 +151,15 @@ class Schedules:
         # The second slot lets ticks that find a run going end at once, rather than queue up.
         runner = Runner(self._name, query_seconds=_POLL_SECONDS, limit=2, pause_on_shutdown=False)
         runner.add_deployment(self._deployment(list(self._definitions().values())))
+        threading.Thread(target=self._keep_describing, daemon=True).start()
         asyncio.run(runner.start())
+
+    def _keep_describing(self) -> None:
+        """For the UI. Whatever goes wrong here must not stop the schedule."""
+        while True:
+            time.sleep(_DESCRIBE_SECONDS)
+            with suppress(httpx.HTTPError, OSError):
+                self.describe()
 
 
 def _next_time(schedule: Any) -> str:

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from perdure.core.jit import compiled
-from perdure.metrics.bootstrap import Key
+from perdure.metrics.bootstrap import Curve, Key
 from perdure.metrics.detections import FALSE, RANGES, THRESHOLDS, TRUE, Boxes, Frames, match_boxes
 from perdure.metrics.jitter import COLUMNS, follow_objects
-from perdure.metrics.precision import mean_of_present, ratio
+from perdure.metrics.precision import curve_of, mean_of_present, ratio
 
 _RECALLS = np.linspace(0, 1, 101)
 _LEVELS = {"15": 2, "25": 4, "50": 9}
@@ -113,6 +113,16 @@ class DetectionScores:
         labels = self.required[self.required[:, 2] == 0, 0]
         return {
             ("by_class", n, "ap3d"): int((labels == key).sum()) for key, n in self.classes.items()
+        }
+
+    def curves(self) -> dict[str, Curve]:
+        outcomes, sizes = self.outcomes[0, _LEVELS["25"]], self.slices().values()
+        return {
+            f"{name}, at IoU 0.25": curve_of(
+                outcomes[(self.found[:, 0] == key) & (outcomes <= TRUE)] == TRUE, size
+            )
+            for (key, name), size in zip(self.classes.items(), sizes, strict=True)
+            if size
         }
 
     def to_json(self) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from perdure.core.errors import InputError
 
 Key = tuple[str, ...]
 """The path of a metric in a report, such as `("t_map",)` or `("by_class", "chair", "t_ap")`."""
+Curve = tuple[list[float], list[float]]
+"""Recall, and precision."""
 
 
 class Scores(Protocol):
@@ -26,6 +28,9 @@ class Scores(Protocol):
 
     def slices(self) -> dict[Key, int]:
         """The metrics that must not regress, each with the number of objects behind it."""
+
+    def curves(self) -> dict[str, Curve]:
+        """A precision-recall curve for each class that has objects, under a name to show."""
 
     def to_json(self) -> dict[str, Any]: ...
 

@@ -28,22 +28,31 @@ class Matches:
     found: Bool[np.ndarray, "g thresholds"]
 
 
-def resolve_ambiguity(table: Overlaps) -> Overlaps:
-    """Rethread each ambiguous group's trajectories to follow the predictions (Algorithm 1)."""
-    grouped = table.groups >= 0
-    shared, sizes, changes = table.shared.copy(), table.true_sizes.copy(), table.changes.copy()
-    stages = np.arange(sizes.shape[1])
+def threads_of(table: Overlaps) -> Int[np.ndarray, "g t"]:
+    """The instance that each trajectory holds in each stage: the paper's Algorithm 1."""
+    grouped, stages = table.groups >= 0, table.true_sizes.shape[1]
+    threads = np.repeat(np.arange(len(grouped))[:, None], stages, 1)
     kept = table.predicted_sizes.sum(1) >= MIN_VERTICES
     for group, label in set(zip(table.groups[grouped], table.true_labels[grouped], strict=True)):
         members = np.flatnonzero((table.groups == group) & (table.true_labels == label))
         rows = np.flatnonzero(kept & (table.predicted_labels == label))
         overlap = table.shared[np.ix_(rows, members)]
         union = table.predicted_sizes[rows, None] + table.true_sizes[members] - overlap
-        threads = members[_thread(overlap / np.maximum(union, 1) * table.scores[rows, None, None])]
-        shared[:, members] = table.shared[:, threads, stages]
-        sizes[members] = table.true_sizes[threads, stages]
-        first_seen = (sizes[members] > 0).argmax(1)
-        changes[members] = table.changes[threads[np.arange(len(members)), first_seen]]
+        weights = overlap / np.maximum(union, 1) * table.scores[rows, None, None]
+        threads[members] = members[_thread(weights)]
+    return threads
+
+
+def resolve_ambiguity(table: Overlaps) -> Overlaps:
+    """Rethread each ambiguous group's trajectories to follow the predictions."""
+    if (table.groups < 0).all():
+        return table
+    threads, stages = threads_of(table), np.arange(table.true_sizes.shape[1])
+    shared, sizes = (
+        np.ascontiguousarray(table.shared[:, threads, stages]),
+        table.true_sizes[threads, stages],
+    )
+    changes = table.changes[threads[np.arange(len(threads)), (sizes > 0).argmax(1)]]
     return replace(table, shared=shared, true_sizes=sizes, changes=changes)
 
 

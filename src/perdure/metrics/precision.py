@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from perdure.core.jit import compiled
-from perdure.metrics.matching import FALSE_POSITIVE, HIT, Matches
+from perdure.metrics.bootstrap import Curve
+from perdure.metrics.matching import FALSE_POSITIVE, HIT, UNCOUNTED, Matches
 
 
 class Pool:
@@ -40,12 +41,24 @@ class Pool:
         found = chosen * self._found[:, :-1].mean(1)
         return ratio(self._total(found, weights), self._total(chosen, weights))
 
+    def curve(self, label: int) -> Curve:
+        """At the lowest threshold of t-mAP."""
+        outcomes = self._outcomes[self._labels == label, 0]
+        return curve_of(outcomes[outcomes != UNCOUNTED] == HIT, (self.true_labels == label).sum())
+
     def _total(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         rows, objects = values.nonzero()
         cells = rows * len(weights) + self._true_scenes[objects]
         by_scene = np.bincount(cells, values[rows, objects], len(values) * len(weights))
         total: np.ndarray = by_scene.reshape(len(values), -1) @ weights
         return total
+
+
+def curve_of(hits: np.ndarray, objects: int) -> Curve:
+    """From whether each prediction hit, best first. Long curves are thinned for drawing."""
+    rows = np.unique(np.linspace(0, len(hits) - 1, min(len(hits), 300)).astype(int))
+    found = hits.cumsum()[rows]
+    return (found / objects).tolist(), (found / (rows + 1)).tolist()
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from perdure.core.errors import InputError
 from perdure.core.records import Change, Prediction, Truth
-from perdure.metrics.bootstrap import Key, summarize
+from perdure.metrics.bootstrap import Curve, Key, summarize
 from perdure.metrics.matching import match, pool_stages, resolve_ambiguity, single_stage
 from perdure.metrics.overlaps import Overlaps, count_overlaps
 from perdure.metrics.precision import Pool, mean_of_present, ratio
@@ -71,6 +71,13 @@ class TemporalScores:
             ("by_class", name, "t_ap"): labels[label] for label, name in self.classes.items()
         }
         return sizes | {("by_change", c.name.lower(), "recall"): changes[c] for c in Change}
+
+    def curves(self) -> dict[str, Curve]:
+        return {
+            f"{name}, at t-IoU 0.5": self._temporal.curve(label)
+            for label, name in self.classes.items()
+            if label in self._temporal.true_labels
+        }
 
     def to_json(self) -> dict[str, Any]:
         tables = [table.to_json() for table in self.tables]

@@ -32,7 +32,8 @@ _CLIP_RULES = (
         "K is a pinhole's, with its centre in the image and a field of view of 5 to 150 degrees.",
         "odd_intrinsics",
         lambda r: (
-            f"in {r['clip']}, K does not fit its image. Give [[fx,0,cx],[0,fy,cy],[0,0,1]] in the pixels of the image as it is stored."
+            f"in {r['clip']}, K does not fit its image. Give [[fx,0,cx],[0,fy,cy],[0,0,1]] in the "
+            "pixels of the image as it is stored."
         ),
         high=0,
         waivable=True,
@@ -42,7 +43,8 @@ _CLIP_RULES = (
         "Each pose is a rotation and a shift.",
         "pose_error",
         lambda r: (
-            f"a pose of {r['clip']} is not rigid. Give row-major 4 by 4 matrices without scale or mirroring."
+            f"a pose of {r['clip']} is not rigid. Give row-major 4 by 4 matrices without scale or "
+            "mirroring."
         ),
         high=1e-3,
     ),
@@ -51,7 +53,8 @@ _CLIP_RULES = (
         "Each box has flat faces, in Omni3D's order of corners.",
         "malformed_boxes",
         lambda r: (
-            f"{r['malformed_boxes']} boxes of {r['clip']} are not boxes. List their corners in Omni3D's order."
+            f"{r['malformed_boxes']} boxes of {r['clip']} are not boxes. List their corners in "
+            "Omni3D's order."
         ),
         high=0,
     ),
@@ -67,7 +70,8 @@ _CLIP_RULES = (
         f"A clip has at most {MAX_CLIP:,} frames, and a frame at most {MAX_BOXES:,} boxes.",
         "oversized",
         lambda r: (
-            f"{r['clip']} has over {MAX_CLIP:,} frames, or over {MAX_BOXES:,} boxes in one. Cut it up."
+            f"{r['clip']} has over {MAX_CLIP:,} frames, or over {MAX_BOXES:,} boxes in one. Cut "
+            "it up."
         ),
         high=0,
     ),
@@ -76,7 +80,8 @@ _CLIP_RULES = (
         "Depth maps agree with the depth of the boxes.",
         "depth_ratio",
         lambda r: (
-            f"the depth maps of {r['clip']} are {r['depth_ratio']:.3g} times as deep as its boxes. Store depth in millimetres and boxes in metres."
+            f"the depth maps of {r['clip']} are {r['depth_ratio']:.3g} times as deep as its "
+            "boxes. Store depth in millimetres and boxes in metres."
         ),
         low=0.33,
         high=3,
@@ -87,7 +92,9 @@ _CLIP_RULES = (
         "Boxes project onto their objects.",
         "boxes_on_objects",
         lambda r: (
-            f"only {r['boxes_on_objects']:.0%} of the boxes of {r['clip']} lie on their objects. Check K, and that boxes are in the camera's frame, with x right, y down and z forward."
+            f"only {r['boxes_on_objects']:.0%} of the boxes of {r['clip']} lie on their objects. "
+            "Check K, and that boxes are in the camera's frame, with x right, y down and z "
+            "forward."
         ),
         low=0.5,
         waivable=True,
@@ -97,7 +104,8 @@ _CLIP_RULES = (
         "Under the poses, most objects stay in place.",
         "drift",
         lambda r: (
-            f"the objects of {r['clip']} hold still only if its poses are inverted. Give poses from the camera to the world."
+            f"the objects of {r['clip']} hold still only if its poses are inverted. Give poses "
+            "from the camera to the world."
         ),
         high=0,
         waivable=True,
@@ -114,7 +122,8 @@ _DATASET_RULES = (
         "Training has boxes to learn, and validation boxes to score.",
         "lacking",
         lambda r: (
-            f"{r['_root']} has no usable box in {r['_lacking']}. Add a train.json and a val.json with labelled clips."
+            f"{r['_root']} has no usable box in {r['_lacking']}. Add a train.json and a val.json "
+            "with labelled clips."
         ),
         high=0,
     ),
@@ -157,7 +166,10 @@ def _leaks(clips: list[dict[str, Any]]) -> list[dict[str, Any]]:
                     if other["scene"] == clip["scene"]
                     else f"it shares a picture with scene {other['scene']}, which is"
                 )
-                leak = f"{cause} in {other['split']}, not only in {clip['split']}. Keep each scene in one split."
+                leak = (
+                    f"{cause} in {other['split']}, not only in {clip['split']}. Keep each scene "
+                    "in one split."
+                )
                 scenes[clip["scene"]] |= {"leaks": 1, "_leak": leak}
     return list(scenes.values())
 

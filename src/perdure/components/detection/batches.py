@@ -129,7 +129,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         return clip
 
     def _prompts(self, batch: _Clip, rng: Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """An object is prompted by boxes throughout, or once and then by guesses, as in a stream."""
+        """An object has box prompts throughout, or one and then guesses, as in a stream."""
         augment, visible, true = self._augment, batch["visible"], batch["rectangles"]
         lot = rng.random((len(visible), 1, visible.shape[2]))
         first = visible & (visible.cumsum(1) == 1) & (rng.random(visible.shape) < 0.5)

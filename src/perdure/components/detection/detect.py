@@ -56,7 +56,8 @@ def follow(
             raise InputError(f"There are only {len(poses)} poses. Give one for each frame.")
         if intrinsics is not None and (intrinsics[:2, 2] >= picture.size).any():
             raise InputError(
-                f"The intrinsics' centre lies outside frame {number}. Scale them to its {picture.width} by {picture.height} pixels."
+                f"The intrinsics' centre lies outside frame {number}. Scale them to its "
+                f"{picture.width} by {picture.height} pixels."
             )
         prompts = {i: a.prompt(picture.size) for i, a in enumerate(asked, 1) if a.frame == number}
         proposals = finder and (finder(picture) if number % text.every == 0 else [])

@@ -55,7 +55,8 @@ class Asked(Config):
         rectangle = np.array(self.box or np.tile(self.point or (), 2), float)
         if (rectangle[:2] > size).any() or (rectangle[2:] < 0).any():
             raise InputError(
-                f"The prompt {self.box or self.point} lies outside the frame of {size[0]} by {size[1]}. Give it in pixels."
+                f"The prompt {self.box or self.point} lies outside the frame of {size[0]} by "
+                f"{size[1]}. Give it in pixels."
             )
         return Prompt(rectangle.clip(0, size * 2), Kind.BOX if self.box else Kind.POINT, self.name)
 
@@ -148,8 +149,10 @@ def read_poses(path: Path) -> np.ndarray:
     """From the camera to the world: matrices of 12 or 16 numbers, or TUM's lines."""
     if path.is_dir():
         rows = [[v for row in _rows(file) for v in row] for file in _numbered(path, (".txt",))]
-    elif {len(row) for row in (rows := _rows(path))} == {4} and len(rows) % 4 == 0:
-        rows = np.reshape(rows, (-1, 16)).tolist()
+    else:
+        rows = _rows(path)
+        if set(map(len, rows)) == {4} and len(rows) % 4 == 0:
+            rows = np.reshape(rows, (-1, 16)).tolist()
     poses = []
     for number, row in enumerate(rows, 1):
         pose = np.full((4, 4), np.nan)

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from perdure.models.detany4d.stream import Step
 
 
+_NAMELESS = 2**40
+
+
 class ScoreOptions(Config):
     prompts: Literal["box", "first", "none"] = "box"
     """The true rectangle in every frame, in each object's first frame, or never."""
@@ -33,7 +36,8 @@ def _score(
 ) -> DetectionScores:
     if labels.ignored.all():
         raise InputError(
-            f"Every box in {', '.join(dataset.index)} is one to ignore, so nothing can be scored. Use labelled data."
+            f"Every box in {', '.join(dataset.index)} is one to ignore, so nothing can be scored. "
+            "Use labelled data."
         )
     return DetectionScores.of(
         frames_of(labels), dataset.classes, labels.boxes, labels.ignored, found, scores, seen
@@ -43,6 +47,16 @@ def _score(
 def score_predictions(path: Path, dataset: ClipDataset, split: str) -> DetectionScores:
     labels = dataset.split(split)
     return _score(labels, dataset, *read_predictions(path, labels.images, dataset.classes), None)
+
+
+def scored_rows(labels: Labels, frame: int) -> dict[int, int]:
+    """The boxes of a frame that are not ignored, by id. One without an id gets its own."""
+    rows, ids = labels.rows(range(frame, frame + 1)), labels.boxes.ids
+    return {
+        int(ids[row]) if ids[row] >= 0 else _NAMELESS + row: row
+        for row in range(rows.start, rows.stop)
+        if not labels.ignored[row]
+    }
 
 
 def run_clip(
@@ -55,12 +69,10 @@ def run_clip(
     stream = Stream(
         detector.model, follow=options.prompts != "box", discover=options.prompts == "none"
     )
-    spare = int(labels.boxes.ids[labels.rows(span)].max(initial=0)) + 1
     for frame in span:
-        image, rows, prompts = labels.images[frame], labels.rows(range(frame, frame + 1)), {}
-        for row in range(rows.start, rows.stop) if options.prompts != "none" else ():
-            id_ = int(labels.boxes.ids[row]) if labels.boxes.ids[row] >= 0 else spare + row
-            if not labels.ignored[row] and (options.prompts == "box" or id_ not in classes):
+        image, prompts = labels.images[frame], {}
+        for id_, row in scored_rows(labels, frame).items() if options.prompts != "none" else ():
+            if options.prompts == "box" or id_ not in classes:
                 rectangle = labels.prompts[row]
                 if not boxes.area(rectangle):
                     rectangle = boxes.outline(image.intrinsics, labels.boxes.corners[row])

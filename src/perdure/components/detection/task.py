@@ -11,8 +11,9 @@ from perdure.components.detection import scoring
 from perdure.components.detection.frames import FRAME_CODE, PreparedFrames
 from perdure.components.detection.manifests import describe_split, shared_scenes
 from perdure.components.detection.settings import DetectionSettings
+from perdure.components.detection.views import show_clip
 from perdure.components.provenance import source_digest
-from perdure.components.task import Manifest, Task, Training
+from perdure.components.task import Manifest, Task, Training, View
 from perdure.components.validation import Inspection
 from perdure.core.config import Config, override, parse
 from perdure.metrics import DetectionScores
@@ -49,6 +50,7 @@ class Detection(Task[DetectionSettings, ClipDataset]):
     demo_preset = "small"
     command = "detect"
     demo_input = "data/val0000"
+    viewer = "clips"
     dataset_hint = HINT
     headline = (
         "ap3d",
@@ -178,6 +180,17 @@ class Detection(Task[DetectionSettings, ClipDataset]):
         from perdure.components.detection.inputs import DetectOptions
 
         return detect(bundle, inputs[0], out, parse(DetectOptions, options, "Options"))
+
+    def items(self, dataset: ClipDataset, split: str) -> dict[str, list[str]]:
+        labels, scenes = dataset.split(split), dict[str, list[str]]()
+        for image in (labels.images[span.start] for span in labels.clips()):
+            scenes.setdefault(image.scene, []).append(image.clip)
+        return scenes
+
+    def show(
+        self, dataset: ClipDataset, split: str, item: str, bundle: Bundle | None, cache: Path
+    ) -> View:
+        return show_clip(dataset, split, item, bundle, cache)
 
 
 def _frames(

@@ -40,6 +40,7 @@ class PredictOptions(Config):
     up: Literal["x", "y", "z"] | None = None
     align: bool = False
     append: bool = False
+    rerun: bool = False
     format: Literal["npz", "scannet"] | None = None
     waive: tuple[Literal["units", "up_axis", "misregistered"], ...] = ()
 

@@ -26,8 +26,10 @@ from perdure.core.records import Prediction, Scan
 def predict_dataset(
     bundle: Bundle, dataset: ScanDataset, out: Path, options: PredictOptions
 ) -> dict[str, Any]:
-    if options.append:
-        raise InputError("--append adds scans to a result. For a dataset, leave it out.")
+    if options.append or options.rerun:
+        raise InputError(
+            "--append and --rerun are for single scans. For a dataset, leave them out."
+        )
     segmenter, files = Segmenter(bundle, dataset.classes), []
     for name, scene in progress_bar("Segmenting", len(dataset.scenes), dataset.scenes.items()):
         scans = [(str(dataset.root / s), dataset.read(s, labelled=False)) for s in scene.scans]

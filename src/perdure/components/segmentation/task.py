@@ -11,12 +11,14 @@ from perdure.components.datasets.base import ScanDataset
 from perdure.components.datasets.cache import PREPARATION_CODE, PreparedScans
 from perdure.components.datasets.mixed import Mixed
 from perdure.components.provenance import source_digest
+from perdure.components.rerun_files import require_rerun
 from perdure.components.scans.fingerprint import find_copies
 from perdure.components.scans.prepare import usable_points
-from perdure.components.segmentation import scoring
+from perdure.components.segmentation import scoring, views
 from perdure.components.segmentation.manifests import describe_splits
+from perdure.components.segmentation.recording import record_result
 from perdure.components.segmentation.settings import SegmentationSettings
-from perdure.components.task import Manifest, Task, Training
+from perdure.components.task import Manifest, Task, Training, View
 from perdure.components.validation import Inspection
 from perdure.core.config import Config, override, parse
 from perdure.core.errors import InputError, blaming
@@ -60,6 +62,7 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
     demo_preset = "small"
     command = "predict"
     demo_input = "data/val000/*.ply"
+    viewer = "scenes"
     dataset_hint = layouts.HINT
     headline = ("t_map", "t_map50", "t_map25", "t_mrec", "t_sim", "map")
     table_columns: ClassVar = {
@@ -205,4 +208,24 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
             raise InputError(f"{folder} is a folder. Give scans, or only {self.dataset_hint}.")
         if chosen.format is not None:
             raise InputError("--format is for a whole dataset. Scans are written back as PLY.")
-        return predict_scans(bundle, inputs, out, chosen)
+        if chosen.rerun:
+            require_rerun()
+        result = predict_scans(bundle, inputs, out, chosen)
+        if chosen.rerun:
+            result["files"].append(str(record_result(out)))
+        return result
+
+    def items(self, dataset: ScanDataset, split: str) -> dict[str, list[str]]:
+        rooms: dict[str, list[str]] = {}
+        for episode in dataset.episodes(split):
+            rooms.setdefault(dataset.room(episode.scene), []).append(episode.name)
+        return rooms
+
+    def show(
+        self, dataset: ScanDataset, split: str, item: str, bundle: Bundle | None, cache: Path
+    ) -> View:
+        episode = next(episode for episode in dataset.episodes(split) if episode.name == item)
+        return views.show_episode(dataset, episode, bundle, cache)
+
+    def show_result(self, folder: Path) -> View | None:
+        return views.show_result(folder) if (folder / "changes.json").is_file() else None

@@ -5,13 +5,12 @@ from typing import Any
 
 from perdure.components.exam import Exam
 from perdure.components.registry import Registry
+from perdure.components.reports.saving import GRID_RESULT, REPORT, report_grid
 from perdure.components.tuning.grid import Design
 from perdure.components.tuning.results import conclude
 from perdure.components.tuning.tables import table_files
 from perdure.components.tuning.trials import Trials
 from perdure.core.files import value_digest, write_text
-
-RESULT = "ablation.json"
 
 
 def run_grid(design: Design, exam: Exam, registry: Registry) -> dict[str, Any]:
@@ -25,7 +24,10 @@ def run_grid(design: Design, exam: Exam, registry: Registry) -> dict[str, Any]:
         trials.run()
         result = {"run_id": parent.id} | conclude(design, trials.attempts, exam)
         folder = exam.workspace.reports / "ablations" / design.name
-        files = table_files(result) | {RESULT: json.dumps(result, indent=1, allow_nan=False)}
+        files = table_files(result) | {
+            GRID_RESULT: json.dumps(result, indent=1, allow_nan=False),
+            REPORT: report_grid(result),
+        }
         for stale in folder.glob("effects.*"):
             stale.unlink()
         for name, text in files.items():

@@ -1,0 +1,1 @@
+"""Pages that the UI serves, and that can also be saved as one file."""
