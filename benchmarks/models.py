@@ -54,8 +54,9 @@ def demo_model():
 
 
 def _train(dataset, settings, report=lambda *_: None):
-    TASK.prepare(dataset, settings, FOLDER / "cache", ["train"])
-    training = untrained(TASK, dataset, settings, FOLDER / "cache", None)
+    task = task_named(settings.task)
+    task.prepare(dataset, settings, FOLDER / "cache", ["train"])
+    training = untrained(task, dataset, settings, FOLDER / "cache", None)
     fit(training, settings.train, Hooks(report))
     return training.model
 
@@ -69,6 +70,12 @@ def _step_seconds(root, settings):
     return (clock[160] - clock[60]) / 100
 
 
+def train_into(folder, dataset, settings):
+    classes, document = tuple(dataset.classes.items()), settings.model_dump(mode="json")
+    card = Card(run_id="", data_hash="", code={}, classes=classes, settings=document)
+    Bundle.write(folder, card, weights_of(_train(dataset, settings)), [])
+
+
 def trained(preset, dataset, *overrides, like=None):
     """A model with as many steps as fit in the time that the preset `like` takes."""
     settings = override(TASK.preset(preset), [_THINNED, *overrides])
@@ -80,10 +87,7 @@ def trained(preset, dataset, *overrides, like=None):
             for s in (override(TASK.preset(like or preset), [_THINNED]), settings)
         ]
         steps = round(STEPS[like or preset] * costs[0] / costs[1])
-        settings = override(settings, [f"train.steps={steps}"])
-        classes, document = tuple(dataset.classes.items()), settings.model_dump(mode="json")
-        card = Card(run_id="", data_hash="", code={}, classes=classes, settings=document)
-        Bundle.write(folder, card, weights_of(_train(dataset, settings)), [])
+        train_into(folder, dataset, override(settings, [f"train.steps={steps}"]))
     return Bundle.open(folder)
 
 

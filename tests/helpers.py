@@ -86,7 +86,7 @@ def started(*arguments, cwd, env=None):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-        print((cwd / "output.txt").read_text())
+        print((cwd / "output.txt").read_text(), file=sys.stderr)
 
 
 def wait_for(condition, process=None, seconds=400):

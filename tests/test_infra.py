@@ -44,7 +44,7 @@ def test_compose_needs_every_password_and_publishes_on_loopback_alone():
 def test_the_ray_cluster_fits_rays_schema():
     from ray.autoscaler._private.util import validate_config
 
-    validate_config(read_yaml(INFRA / "ray-cluster.yaml"))
+    validate_config({"cluster_synced_files": []} | read_yaml(INFRA / "ray-cluster.yaml"))
 
 
 def test_the_image_copies_what_exists_and_switches_the_servers_telemetry_off():

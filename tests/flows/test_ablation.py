@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -47,14 +48,16 @@ def test_a_grid_survives_a_kill_and_a_failing_trial_and_can_be_widened(
         wait_for(lambda: list(workspace.glob(saved)), process)
         family = psutil.Process(process.pid).children(recursive=True)
         assert addresses(family) <= {"127.0.0.1", "::1"}
+        busy = []
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                busy += [member] * any(
+                    w in " ".join(member.cmdline()) for w in ("ray::", "flows.api")
+                )
+        assert busy
         os.kill(process.pid, signal.SIGKILL)
         process.wait()
         # Nothing goes on training or serving unseen.
-        busy = [
-            p
-            for p in family
-            if p.is_running() and any(w in " ".join(p.cmdline()) for w in ("ray::", "flows.api"))
-        ]
         wait_for(lambda: not [p for p in busy if p.is_running() and p.status() != "zombie"])
         for child in psutil.wait_procs(family, timeout=0)[1]:
             child.kill()

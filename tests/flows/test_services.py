@@ -23,6 +23,8 @@ import os, sys
 from perdure.components.tuning.cluster import private_home
 
 with private_home() as folder:
+    os.environ["RAY_TMPDIR"] = folder
+    os.mkdir(f"{folder}/ray")
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
@@ -113,6 +115,7 @@ def test_a_grid_on_two_nodes_that_share_only_s3(minio, postgres, rooms, tmp_path
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": "/"}
     with subprocess.Popen([sys.executable, "-c", CLUSTER, *caches], **pipes) as cluster:
         address = cluster.stdout.readline().strip()
+        assert address
         settings = [*TINY, *minio.settings, *postgres.settings, f"services.ray={address}"]
         root = init_workspace(tmp_path / "ws", rooms, "small", settings)[0].root
         grid = {

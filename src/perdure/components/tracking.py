@@ -215,7 +215,7 @@ class Tracker:
 
     def select(self, statement: str, **values: object) -> list[Any]:
         """Rows from MLflow's tables. Its client loads every setting and metric of each run."""
-        lists = [
+        lists: list[Any] = [
             sqlalchemy.bindparam(k, expanding=True) for k, v in values.items() if type(v) is list
         ]
         with self._engine.connect() as database:

@@ -30,7 +30,7 @@ def tick(root: Path, overrides: list[str]) -> State[Any]:
         # Prefect's own concurrency limit would stay taken after a run is killed.
         with workspace.run_lock(wait=False):
             mirror = step("admit", admit)(workspace, overrides)
-            result = mirror and retrain_from(workspace, mirror, overrides, "schedule")
+            result = retrain_from(workspace, mirror, overrides, "schedule") if mirror else None
     except BusyError as error:
         return _ended("Skipped", str(error))
     except Exception as error:

@@ -19,7 +19,8 @@ Curve = tuple[list[float], list[float]]
 class Scores(Protocol):
     """What an evaluation of any task leaves: enough to score any resample of its scenes."""
 
-    scenes: list[str]
+    @property
+    def scenes(self) -> list[str]: ...
 
     def measure(
         self, weights: Float[np.ndarray, "scenes draws"]

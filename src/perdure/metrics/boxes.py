@@ -44,7 +44,7 @@ def _checked(given: Any, name: str) -> np.ndarray:
 
 
 def describe(corners: Float[np.ndarray, "n 8 3"]) -> Float[np.ndarray, "n 8 3"]:
-    """Rows of: the centre, three half axes, three that measure along those, and volume and reach."""
+    """Rows: the centre, three half axes, three that measure along those, volume and reach."""
     halves = halves_of(corners)
     normals = np.cross(halves[:, [1, 2, 0]], halves[:, [2, 0, 1]])
     eighths, reach = (halves[:, 0] * normals[:, 0]).sum(1), np.abs(halves).sum(1)

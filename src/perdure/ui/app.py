@@ -148,8 +148,7 @@ def serve(workspace: Workspace, host: str, port: int) -> None:
         ) from error
     site = Site(workspace, guard)
     config = uvicorn.Config(make_app(site), log_level="critical", timeout_graceful_shutdown=3)
-    say(
-        f"Serving until interrupted, at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    )
+    name = f"[{host}]" if ":" in host else host
+    say(f"Serving until interrupted, at http://{name}:{listener.getsockname()[1]}")
     with listener, site.tools, suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

@@ -217,7 +217,7 @@ def _measure(root: Path, split: str, labels: Labels, span: range) -> dict[str, A
             len(images) > MAX_CLIP or np.bincount(frames, minlength=1).max() > MAX_BOXES
         ),
         "depth_ratio": float(np.median(ratios or [1])),
-        "boxes_on_objects": float(np.mean(fits or [1])),
+        "boxes_on_objects": float(np.mean(fits or [True])),
         "drift": int(pose_error < 1e-3 and _is_inverted(poses, frames, ids, corners.mean(1))),
         "_unreadable": faults[0] if faults else "",
         "_pictures": pictures,

@@ -101,9 +101,8 @@ def walk(world: World, frames: int, size: tuple[int, int], rng: Generator) -> It
         """The yaw and the pitch to an object. Far ones have more in view before them."""
         distances = np.linalg.norm(centres - eye, axis=1) ** 3
         x, y, z = rng.choice(centres, p=distances / distances.sum()) - eye
-        return np.array([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]) + rng.normal(
-            0, [0.2, 0.06]
-        )
+        angles = [np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]
+        return np.asarray(rng.normal(angles, [0.2, 0.06]))
 
     course, gaze, goal, roll = rng.uniform(0, 2 * np.pi), aim(eye), aim(eye), rng.normal(0, 0.03)
     for _ in range(frames):

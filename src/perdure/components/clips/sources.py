@@ -154,7 +154,7 @@ def _arkit(root: Path, videos: list[Path], config: ClipsConfig) -> list[Source]:
         shots = recordings.arkit_shots(folder, config.every)
         return _views(shots, recordings.arkit_things(folder), None, config)
 
-    visits, sources = {}, []
+    visits, sources = dict[str | None, str | None](), []
     for table in [*root.glob("metadata.csv"), *root.glob("*/metadata.csv")]:
         with table.open(encoding="utf-8-sig", newline="") as file:
             visits |= {row.get("video_id"): row.get("visit_id") for row in csv.DictReader(file)}

@@ -33,7 +33,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         labels, names = frames.labels, [name.casefold() for name in classes.values()]
         for name in (name for name in settings.train.unseen if name.casefold() not in names):
             raise InputError(
-                f"train.unseen has '{name}', which is no class. Choose from {', '.join(classes.values())}."
+                f"train.unseen has '{name}', which is no class. Choose from {', '.join(names)}."
             )
         unseen = {name.casefold() for name in settings.train.unseen}
         rows = {key: row for row, key in enumerate(classes) if names[row] not in unseen}

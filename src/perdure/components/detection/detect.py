@@ -60,7 +60,7 @@ def follow(
                 f"{picture.width} by {picture.height} pixels."
             )
         prompts = {i: a.prompt(picture.size) for i, a in enumerate(asked, 1) if a.frame == number}
-        proposals = finder and (finder(picture) if number % text.every == 0 else [])
+        proposals = None if finder is None else [] if number % text.every else finder(picture)
         # Far from the origin, 32 bits would round the camera's motion away.
         pose = None if poses is None else np.linalg.solve(poses[0], poses[number])
         inputs = encode(picture, detector.settings.prepare)

@@ -45,7 +45,9 @@ def encode(picture: Picture, config: FramesConfig) -> np.ndarray:
     """Bytes of RGB, or the frozen encoders' features."""
     width, height = extent_of(picture.size, config)
     padded = np.full((config.height, config.width, 3), 128, np.uint8)
-    padded[:height, :width] = picture.resize((width, height), Resampling.BILINEAR, reducing_gap=3)
+    padded[:height, :width] = np.asarray(
+        picture.resize((width, height), Resampling.BILINEAR, reducing_gap=3)
+    )
     if config.sam is None:
         return padded.transpose(2, 0, 1)
     import torch

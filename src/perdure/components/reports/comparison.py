@@ -101,16 +101,13 @@ def _training(
     terms = sorted(
         {term for own in curves for term in own}, key=lambda term: (term != "loss", term)
     )
+
+    def series(name: str, points: list[tuple[int, float]]) -> tuple[str, list[int], list[float]]:
+        kept = points[:: len(points) // _CURVE_POINTS + 1]
+        return name, [step for step, _ in kept], [value for _, value in kept]
+
     return {
-        term: plots.lines(
-            [
-                (name, *np.reshape(points[:: len(points) // _CURVE_POINTS + 1], (-1, 2)).T.tolist())
-                for name, own in zip(names, curves, strict=True)
-                for points in [own.get(term, [])]
-            ],
-            "step",
-            term,
-        )
+        term: plots.lines(map(series, names, (own.get(term, []) for own in curves)), "step", term)
         for term in terms
     }
 

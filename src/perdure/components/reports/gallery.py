@@ -87,7 +87,7 @@ class Gallery:
             return path.read_bytes()
         content = pack(
             exam.task.show(
-                exam.dataset, exam.split, item, run and run.bundle(), exam.workspace.cache
+                exam.dataset, exam.split, item, run.bundle() if run else None, exam.workspace.cache
             )
         )
         with suppress(FileNotFoundError):

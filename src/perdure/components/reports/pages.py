@@ -34,11 +34,8 @@ def _number(value: float | None, sign: str = "") -> str:
 def _duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
-    unit, size = next(
-        u
-        for u in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
-        if seconds >= 2 * u[1] or u[1] == 1
-    )
+    larger = (("d", 86400), ("h", 3600), ("min", 60))
+    unit, size = next((pair for pair in larger if seconds >= 2 * pair[1]), ("s", 1))
     return f"{seconds / size:.0f} {unit}"
 
 

@@ -29,10 +29,11 @@ class Attention(nn.Module):
         """`mask` is `[*sets, heads, q, k]`, or broadcasts to that in its last three axes."""
         own = self.norm(tokens)
         parts = (self.query(own), *self.key_value(own if context is None else context).chunk(2, -1))
-        split = [p.flatten(0, -3).unflatten(-1, (self.heads, -1)).transpose(1, 2) for p in parts]
-        attended = F.scaled_dot_product_attention(
-            *split, None if mask is None else mask.flatten(0, -4)
+        queries, keys, values = (
+            p.flatten(0, -3).unflatten(-1, (self.heads, -1)).transpose(1, 2) for p in parts
         )
+        mask = None if mask is None else mask.flatten(0, -4)
+        attended = F.scaled_dot_product_attention(queries, keys, values, mask)
         return self.out(attended.transpose(1, 2).reshape(tokens.shape))  # type: ignore[no-any-return]
 
 

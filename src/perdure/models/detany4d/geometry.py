@@ -66,7 +66,9 @@ class GeometryModule(nn.Module):
         pixels = F.relu(fine + F.interpolate(self.lift(embedding), fine.shape[2:], mode="bilinear"))
         log_depth = 0.5 * self.depth(pixels.movedim(1, 3)).float() * self.config.depth_camera
         log_depth = (log_depth + _USUAL_LOG_DEPTH).movedim(3, 1)
-        nearness = (-F.adaptive_avg_pool2d(log_depth.detach(), coarse.shape[2:])).exp()
+        nearness = (
+            -F.adaptive_avg_pool2d(log_depth.detach(), (coarse.shape[2], coarse.shape[3]))
+        ).exp()
         parts = (self.match(coarse.movedim(1, 3)), rays, nearness.movedim(1, 3))
         cells = torch.cat([part.float() for part in parts], -1).flatten(1, 2).unflatten(0, clips)
         with torch.autocast(coarse.device.type, enabled=False):

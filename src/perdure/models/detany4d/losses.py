@@ -24,7 +24,7 @@ def _mean(values: Tensor) -> Tensor:
 
 def chamfer(a: Float[Tensor, "n 8 3"], b: Float[Tensor, "n 8 3"]) -> Float[Tensor, " n"]:
     distances = (a[:, :, None] - b[:, None]).norm(dim=-1)
-    return distances.amin(1).mean(1) + distances.amin(2).mean(1)
+    return distances.amin(1).mean(1) + distances.amin(2).mean(1)  # type: ignore[no-any-return]
 
 
 def soft_dimensions(found: Float[Tensor, "n 3"], true: Float[Tensor, "n 3"]) -> Float[Tensor, " n"]:
@@ -151,7 +151,7 @@ def _camera(model: DetAny4D, geometry: Geometry, batch: Batch) -> Tensor:
 def _pose(geometry: Geometry, batch: Batch) -> Tensor:
     poses = batch.footage.world_from_camera
     true = torch.linalg.inv_ex(poses[:, :-1])[0] @ poses[:, 1:]
-    return 2 * (geometry.motion[:, 1:] - true).abs().sum((2, 3)).mean()
+    return 2 * (geometry.motion[:, 1:] - true).abs().sum((2, 3)).mean()  # type: ignore[no-any-return]
 
 
 def _consistency(corners: Tensor, geometry: Geometry, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -181,7 +181,7 @@ class DetAny4D(nn.Module):
                 - 1
             )
             sampled = F.grid_sample(maps.float(), grid, padding_mode="border", align_corners=False)
-            return sampled.movedim(1, 3).flatten(2).unflatten(0, centres.shape[:2])
+            return sampled.movedim(1, 3).flatten(2).unflatten(0, centres.shape[:2])  # type: ignore[no-any-return]
 
         depths = sample(sight.geometry.log_depth, _SAMPLES, 0.8)
         middle = depths.mean(-1, keepdim=True)

@@ -37,7 +37,7 @@ def paired_iou(a: Float[Tensor, "n 8 3"], b: Float[Tensor, "n 8 3"]) -> Float[Te
     areas, moments = _faces(normal.detach(), offset.detach())
     change = (areas * offset - (moments * normal).sum(-1)).sum(1)
     shared = (areas * offset.detach()).sum(1) / 3 + change - change.detach()
-    return (shared / (volumes[0] + volumes[1] - shared)).to(a.dtype)
+    return (shared / (volumes[0] + volumes[1] - shared)).to(a.dtype)  # type: ignore[no-any-return]
 
 
 def _faces(

@@ -139,7 +139,7 @@ class Stream:
         for row, column in zip(*linear_sum_assignment(ious, maximize=True), strict=True):
             if ious[row, column] > _SAME and asked[ids[row]].kind == Kind.GUESS:
                 asked[ids[row]] = Prompt((held[row] + 2 * new[column]) / 3, Kind.GUESS)
-        for column in np.flatnonzero((ious <= _SAME).all(0)) if self._discover else ():
+        for column in np.flatnonzero((ious <= _SAME).all(0)).tolist() if self._discover else ():
             if len(self._tracks.keys() | asked.keys()) < MAX_OBJECTS:
                 asked[self._next_id] = proposals[column]
                 self._next_id += 1

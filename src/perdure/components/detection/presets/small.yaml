@@ -2,4 +2,4 @@
 prepare: {width: 128, height: 96, sam: null, dino: null}
 model: {width: 64, heads: 4, feedforward: 128, fused: true}
 augment: {flip: 0.5, recolor: 0.9}
-train: {steps: 2000, lr: 0.003, warmup: 0.1, weight_decay: 0.05, batch_size: 3, accumulate: 1}
+train: {steps: 1500, lr: 0.003, warmup: 0.1, weight_decay: 0.05, batch_size: 3, accumulate: 1}
