@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo install test lint benchmark
+.PHONY: demo install test lint benchmark gpu
 
 demo: $(INSTALLED)
 	$(BIN)/perdure demo
@@ -23,6 +23,11 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks
+
+# This installs nothing, so that it runs in whichever environment has the GPU.
+gpu:
+	PYTHONPATH=src:$$PYTHONPATH $(PYTHON) -m pytest --noconftest tests/gpu
+	PYTHONPATH=src:$$PYTHONPATH $(PYTHON) -m benchmarks gpu
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@test -n "$(PYTHON)" || { echo "Perdure needs Python 3.11 or 3.12. Install one."; exit 1; }

@@ -5,7 +5,8 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from benchmarks.models import FOLDER, TASK, demo_model
+from benchmarks.commands import demo_model
+from benchmarks.models import FOLDER, TASK
 from perdure.components.rooms.generate import RoomsConfig, simulate, write_capture
 from perdure.components.scans.formats import read_scan
 from perdure.components.scans.plausibility import Outline

@@ -1,21 +1,12 @@
-"""One sparse convolution, forward and backward, against gather, GEMM and scatter in torch."""
+"""One sparse convolution, forward and backward, against dense GEMM and against torch."""
 
 from functools import partial
 
-import numpy as np
 import torch
 
-from benchmarks.timing import median_seconds
-from perdure.core.voxels import voxel_keys
+from benchmarks.timing import median_seconds, ratio, threads
 from perdure.models.sparse.engine import builtin
-from perdure.models.sparse.grid import Grid
-
-
-def plain(features, weight, pairs):
-    result = features.new_zeros(pairs.target_count, weight.shape[2])
-    for tap, (sources, targets) in zip(weight, pairs.taps(features.device), strict=True):
-        result.index_add_(0, targets.long(), features.index_select(0, sources.long()) @ tap)
-    return result
+from tests.models.reference import plain, terrain_grid
 
 
 def step(engine, features, weight, pairs):
@@ -23,21 +14,37 @@ def step(engine, features, weight, pairs):
     return result, *torch.autograd.grad(result, (features, weight), features.detach())
 
 
+def dense(rows, weight, out, repeats):
+    """The three products of a step, on contiguous rows and into memory that is already there."""
+    for _ in range(repeats):
+        torch.mm(rows, weight, out=out)
+        torch.mm(rows, weight.T, out=out)
+        rows.T @ out
+
+
 def main():
-    level = np.random.default_rng(0).random((900_000, 2)) * 6
-    points = np.column_stack([level, 1 + 0.3 * np.sin(2 * level[:, 0]) + 0.3 * np.cos(level[:, 1])])
-    grid = Grid(np.unique(voxel_keys(points, 0.02, np.zeros(3))))
-    pairs = grid.neighbours(3)
-    print(f"{len(grid):,} voxels, {len(pairs.sources) / len(grid):.1f} neighbours each")
-    for channels in (32, 96):
-        features = torch.randn(len(grid), channels, requires_grad=True)
-        weight = torch.randn(27, channels, channels, requires_grad=True)
-        ours, theirs = (
-            partial(step, engine, features, weight, pairs) for engine in (builtin, plain)
-        )
-        torch.testing.assert_close(ours(), theirs(), atol=0.5, rtol=1e-3)
-        fast, slow = median_seconds(ours, 5), median_seconds(theirs, 5)
-        print(
-            f"{channels} channels, {torch.get_num_threads()} threads: {fast * 1e3:4.0f} ms against "
-            f"{slow * 1e3:4.0f} ms, {slow / fast:.1f} times"
-        )
+    for voxels, widths in ((13_000, (96, 256)), (130_000, (32, 96, 256))):
+        grid = terrain_grid(voxels)
+        pairs, count = grid.neighbours(3), len(grid.neighbours(3).pairs.sources)
+        for channels in widths:
+            name, repeats = (
+                f"{len(grid):,} voxels, {channels} channels",
+                5 if voxels * channels < 1e7 else 2,
+            )
+            features = torch.randn(len(grid), channels, requires_grad=True)
+            weight = torch.randn(27, channels, channels, requires_grad=True)
+            ours, theirs = (
+                partial(step, engine, features, weight, pairs) for engine in (builtin, plain)
+            )
+            torch.testing.assert_close(ours(), theirs(), atol=0.5, rtol=1e-3)
+            rows = torch.randn(count // 10, channels)
+            with threads(1):
+                one = median_seconds(ours, repeats, warm=False)
+                gemm = median_seconds(
+                    partial(dense, rows, weight[0].detach(), rows.clone(), 10), repeats
+                )
+            with threads(2):
+                two, slow = (median_seconds(work, repeats, warm=False) for work in (ours, theirs))
+            ratio(f"{name}, one thread", one, "dense GEMM", gemm)
+            ratio("  two threads", two, "one thread", one)
+            ratio("  two threads", two, "torch", slow)

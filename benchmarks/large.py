@@ -5,7 +5,8 @@ import subprocess
 import sys
 import time
 
-from benchmarks.models import FOLDER, demo_model
+from benchmarks.commands import demo_model
+from benchmarks.models import FOLDER
 from perdure.components.scans.formats import read_scan
 
 PAIRS = {

@@ -1,8 +1,6 @@
 """Training and scoring a preset's variants, with the functions that the pipeline's stages call."""
 
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -43,14 +41,6 @@ def datasets():
         yield "small", rooms(), unseen_rooms()
     if path := os.environ.get("PERDURE_BENCHMARK_DATA"):
         yield "tabletop", TASK.open(Path(path)), TASK.open(Path(path))
-
-
-def demo_model():
-    """The champion of `perdure demo`, which is run unless its workspace is there."""
-    demo = [sys.executable, "-m", "perdure", "demo", FOLDER / "demo"]
-    if not (FOLDER / "demo" / "artifacts" / "model").exists():
-        subprocess.run(demo, check=True, stdout=subprocess.DEVNULL)
-    return Bundle.open(FOLDER / "demo" / "artifacts" / "model")
 
 
 def _train(dataset, settings, report=lambda *_: None):

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from perdure.core.errors import InputError
 from perdure.core.geometry import farthest_points, plane_normals, rotation
-from perdure.core.voxels import group_majority, group_means, voxel_keys
+from perdure.core.voxels import group_keys, group_majority, group_means, voxel_keys
 
 seeds = pytest.mark.parametrize("seed", range(5))
 
@@ -67,3 +67,13 @@ def test_degenerate_neighbourhoods_still_give_unit_normals():
     points = np.array([[0, 0, 0], [1, 0, 0], [2, 0, 0]], np.float32)
     normals = plane_normals(points, np.array([[0, 0, 0], [0, 1, 2]]))
     np.testing.assert_allclose(np.linalg.norm(normals, axis=1), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("top", [1, 5, 2**20, 2**62])
+def test_grouped_keys_equal_numpys(top):
+    for count in (0, 1, 5000):
+        keys = np.random.default_rng(top).integers(top, size=700)[np.arange(count) * 31 % 700]
+        for found, wanted in zip(
+            group_keys(keys), np.unique(keys, return_inverse=True), strict=True
+        ):
+            assert np.array_equal(found, wanted)

@@ -8,6 +8,7 @@ from perdure.models.backbones.config import UNetConfig
 from perdure.models.backbones.factory import build_backbone
 from perdure.models.sparse.engine import builtin
 from perdure.models.sparse.grid import Grid
+from tests.models.reference import plain_torch
 
 SIDE = 10
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -102,3 +103,18 @@ def test_the_default_backbone_is_res16unet34c():
     backbone = build_backbone(UNetConfig(), 3)
     assert backbone.widths == [96, 96, 128, 256, 256]
     assert sum(p.numel() for p in backbone.parameters()) == pytest.approx(37.85e6, rel=1e-3)
+
+
+@pytest.mark.parametrize("channels", [(16, 32, 32, 16), (20, 37, 24, 9)])
+def test_inference_with_folded_normalisation_equals_plain_torch(channels):
+    torch.manual_seed(0)
+    net = build_backbone(UNetConfig(channels=channels, blocks=(2, 1, 1, 2), norm_momentum=0.5), 3)
+    grid = random_grid(0, side=24)
+    given = torch.randn(len(grid), 3), grid, np.zeros(2, int)
+    for parameter in net.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    net(*given)
+    with plain_torch():
+        expected = net.eval()(*given)
+    with torch.no_grad():
+        torch.testing.assert_close(net(*given), expected, atol=1e-4, rtol=1e-4)

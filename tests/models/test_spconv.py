@@ -22,7 +22,7 @@ def test_the_engines_agree_on_the_same_weights(spconv, device):
     grid = random_grid(0)
     for pairs in (*map(grid.neighbours, (1, 3, 5)), grid.down, grid.down.transposed):
         features = torch.randn(pairs.source_count, 16, device=device)
-        weight = torch.randn(len(pairs.starts) - 1, 16, 32, device=device)
+        weight = torch.randn(pairs.tap_count, 16, 32, device=device)
         results = (run(features, weight, pairs) for run in (engine.convolve, builtin))
         torch.testing.assert_close(*results, atol=1e-3, rtol=0)
 

@@ -15,10 +15,10 @@ import torch
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 
 from perdure.components.checkpoints import Checkpoints, Curve, State
 from perdure.components.distributed import Ranks, RunningStatistics, followers
+from perdure.components.loading import load
 from perdure.components.settings import TrainConfig
 from perdure.components.task import Training
 from perdure.core.errors import InputError, PerdureError
@@ -79,15 +79,7 @@ def _run(
         for step in range(start.step, config.steps)
         for offset in range(share)
     ]
-    loader = DataLoader(
-        training.batches,
-        batch_size=None,
-        sampler=numbers,
-        num_workers=config.workers,
-        multiprocessing_context="spawn" if config.workers else None,
-        pin_memory=on_gpu,
-        generator=torch.Generator(),
-    )
+    loader = load(training.batches, numbers, config.workers, pinned=on_gpu)
     bar: Any = progress_bar(
         "Training", config.steps, unit="step", initial=start.step, disable=rank > 0
     )

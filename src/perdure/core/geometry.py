@@ -8,6 +8,8 @@ from jaxtyping import Float, Int
 from perdure.core.jit import compiled
 from perdure.core.records import Scan
 
+_BLOCK = 1024
+
 
 def rotation(axis: int, angle: float) -> Float[np.ndarray, "3 3"]:
     """The right-handed rotation about x (0), y (1) or z (2), for column vectors."""
@@ -59,18 +61,27 @@ def farthest_points(
     """
     chosen = np.empty(count, np.int64)
     nearest = np.full(len(points), np.inf, np.float32)
-    best = np.argmax(weights)
+    axes, best = np.ascontiguousarray(points.T), np.argmax(weights)
+    distances = np.empty(_BLOCK, np.float32)
+    # Floats that are not negative are ordered like their bits, whose maximum vectorises.
+    bits = distances.view(np.int32)
     for pick in range(count):
-        chosen[pick] = last = best
-        farthest = np.float32(-1)
-        for row in range(len(points)):
-            distance = np.float32(0)
-            for axis in range(points.shape[1]):
-                step = points[row, axis] - points[last, axis]
-                distance += step * step
-            nearest[row] = min(nearest[row], distance)
-            if nearest[row] * weights[row] > farthest:
-                farthest, best = nearest[row] * weights[row], row  # type: ignore[assignment]
+        chosen[pick], farthest = best, -1
+        for start in range(0, len(points), _BLOCK):
+            own, heavy = nearest[start : start + _BLOCK], weights[start : start + _BLOCK]
+            distances[:] = 0
+            for axis in range(len(axes)):
+                values, last = axes[axis, start : start + _BLOCK], axes[axis, chosen[pick]]
+                for row in range(len(own)):
+                    distances[row] += (values[row] - last) * (values[row] - last)
+            for row in range(len(own)):
+                own[row] = distances[row] if distances[row] < own[row] else own[row]
+                distances[row] = own[row] * heavy[row]
+            most = bits[0]
+            for row in range(len(own)):
+                most = max(most, bits[row])
+            if most > farthest:
+                farthest, best = most, start + np.argmax(bits[: len(own)])
     return chosen
 
 

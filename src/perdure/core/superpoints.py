@@ -53,7 +53,7 @@ def segment_graph(
     ranked = np.maximum(weights, 0).view(np.int32).astype(np.int64) << 32 | np.arange(len(edges))
     order = np.sort(ranked) & 0xFFFFFFFF
     roots = _merge(points, edges.take(order, 0), weights[order], threshold, min_size, max_extent)
-    return np.unique(roots, return_inverse=True)[1]
+    return np.asarray((np.cumsum(roots == np.arange(len(roots))) - 1)[roots])
 
 
 @compiled

@@ -43,6 +43,57 @@ def _voxel_keys(points: np.ndarray, size: float, origin: np.ndarray) -> tuple[np
     return keys, highest
 
 
+def group_keys(keys: Int[np.ndarray, " n"]) -> tuple[Int[np.ndarray, " v"], Int[np.ndarray, " n"]]:
+    """The distinct keys in order, and the row of each key among them. No key may be negative.
+
+    NumPy sorts values several times faster than it sorts indices. So where they fit, the bits in
+    which the keys differ are packed into one integer with the index.
+    """
+    packed, shift = _pack(keys)
+    if shift < 0:
+        distinct, rows = np.unique(keys, return_inverse=True)
+        return distinct, rows
+    packed.sort()
+    return _unpack(keys, packed, shift)
+
+
+@compiled
+def _bits(value: int) -> int:
+    count = 0
+    while value >> count:
+        count += 1
+    return count
+
+
+@compiled
+def _pack(keys: np.ndarray) -> tuple[np.ndarray, int]:
+    used, mask, shift = 0, (1 << AXIS_BITS) - 1, _bits(len(keys))
+    for key in keys:
+        used |= key
+    z, y, x = _bits(used & mask), _bits(used >> 16 & mask), _bits(used >> 32 & mask)
+    packed = np.empty(len(keys), np.int64)
+    if _bits(used >> ITEM_SHIFT) + x + y + z + shift > 63:
+        return packed, -1
+    for row in range(len(keys)):
+        key = keys[row]
+        short = (
+            (key >> ITEM_SHIFT << x | key >> 32 & mask) << y | key >> 16 & mask
+        ) << z | key & mask
+        packed[row] = short << shift | row
+    return packed, shift
+
+
+@compiled
+def _unpack(keys: np.ndarray, packed: np.ndarray, shift: int) -> tuple[np.ndarray, np.ndarray]:
+    rows, count, last = np.empty(len(keys), np.int64), 0, -1
+    for entry in packed:
+        row = entry & (1 << shift) - 1
+        count, last = count + (entry >> shift != last), entry >> shift
+        # What has been read is overwritten with a row of each group.
+        rows[row], packed[count - 1] = count - 1, row
+    return keys[packed[:count]], rows
+
+
 def bounds(
     points: Float[np.ndarray, "n 3"],
 ) -> tuple[Float[np.ndarray, "3"], Float[np.ndarray, "3"]]:

@@ -13,7 +13,7 @@ from perdure.core.errors import InputError, blaming
 from perdure.core.geometry import mesh_normals, plane_normals
 from perdure.core.records import Cloud, Scan
 from perdure.core.superpoints import edge_weights, segment_graph
-from perdure.core.voxels import bounds, group_majority, group_means, voxel_keys
+from perdure.core.voxels import bounds, group_keys, group_majority, group_means, voxel_keys
 
 MIN_POINTS = 20
 GREY = 0.5
@@ -100,12 +100,12 @@ def _prepare(scan: Scan, config: PrepareConfig) -> Prepared:
     points = scan.points.compress(usable, 0)
     origin, identity = bounds(points)[0], fingerprint(points)
     points -= origin
-    keys, cells = np.unique(voxel_keys(points, config.spacing, origin * 0), return_inverse=True)
+    keys, cells = group_keys(voxel_keys(points, config.spacing, origin * 0))
     given = None
     if scan.segments is not None and config.use_segments:
         # Points merge only within a segment, so that every segment keeps some.
         names, own = np.unique(scan.segments[usable], return_inverse=True)
-        keys, cells = np.unique(cells * len(names) + own, return_inverse=True)
+        keys, cells = group_keys(cells * len(names) + own)
         given = keys % len(names)
     count = len(keys)
     points = group_means(points.astype(np.float32), cells, count)

@@ -40,12 +40,14 @@ class Batches(Dataset[Any]):
         samples: list[Sample] = []
         room = train.voxel_budget
         while len(samples) < train.batch_size:
-            sample = self.draw(rng)
+            # A view does not depend on the seed, so that a grid's trials share it.
+            own = np.random.default_rng([rng.integers(train.views)]) if train.views else rng
+            sample = self.draw(own)
             voxels = count_voxels(sample, voxel_size)
             if samples and voxels > room:
                 break
             while voxels > room:
-                sample = _crop(sample, 0.95 * room / voxels, rng)
+                sample = _crop(sample, 0.95 * room / voxels, own)
                 voxels = count_voxels(sample, voxel_size)
             samples.append(sample)
             room -= voxels

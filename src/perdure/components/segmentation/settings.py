@@ -15,6 +15,8 @@ class SegmentationTraining(TrainConfig):
     """Draws from `data.extra` for each draw from `data.source`."""
     voxel_budget: int = Field(1_200_000, ge=1000)
     """The most voxels in a batch. A sequence that alone has more is cropped."""
+    views: PositiveInt | None = None
+    """Train on this many fixed, augmented sequences, whose frozen encoder's features are cached."""
 
 
 class SegmentationGate(GateConfig):

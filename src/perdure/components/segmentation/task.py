@@ -37,6 +37,7 @@ _CODE = {
         *_NETWORK_CODE,
         "components/segmentation/augment.py",
         "components/segmentation/batches.py",
+        "components/segmentation/encoder_cache.py",
         "components/segmentation/synthesis.py",
         "components/distributed.py",
         "components/training.py",
@@ -139,7 +140,9 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
         start: Bundle | None,
     ) -> Training:
         from perdure.components.segmentation.batches import Batches
+        from perdure.components.segmentation.encoder_cache import EncoderCache
         from perdure.components.weights import warm_start
+        from perdure.models.backbones.ptv3 import PointTransformer
         from perdure.models.methods import METHODS
         from perdure.models.rescene4d.network import ReScene4D
 
@@ -148,6 +151,12 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
             model.backbone.load_pretrained()
         else:
             warm_start(model, dataset.classes, start)
+        if (
+            settings.train.views
+            and isinstance(model.backbone, PointTransformer)
+            and model.backbone.config.frozen
+        ):
+            model.backbone.cache = EncoderCache(model.backbone, cache)
         return Training(
             model,
             METHODS[settings.model.method](model).losses,

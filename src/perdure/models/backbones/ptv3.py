@@ -1,6 +1,7 @@
 """Point Transformer V3. Its modules are named as in Sonata's and Concerto's checkpoints."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,8 @@ from perdure.models.backbones.pretrained import load_encoder
 from perdure.models.backbones.serialization import CURVES, Patches, Serializer
 from perdure.models.sparse.grid import Grid
 from perdure.models.sparse.layers import SparseConv
+
+Encoder = Callable[[Tensor, Grid], list[Tensor]]
 
 
 class _Attention(nn.Module):
@@ -91,6 +94,8 @@ class PointTransformer(Backbone):
     def __init__(self, config: PTv3Config, inputs: int, st_serialization: bool) -> None:
         super().__init__()
         self.config, self.st_serialization = config, st_serialization
+        self.cache: Callable[[Encoder, Tensor, Grid], list[Tensor]] | None = None
+        """Stands between training and a frozen encoder, which then keeps its orders fixed."""
         encoder = config.encoder_channels
         self.widths = [*config.decoder_channels, encoder[-1]]
         stem = OrderedDict(
@@ -137,19 +142,32 @@ class PointTransformer(Backbone):
     def forward(
         self, features: Float[Tensor, "v c"], grid: Grid, sequences: Int[np.ndarray, " items"]
     ) -> list[Float[Tensor, "_ _"]]:
-        features, skips = self.embedding(features), []
+        grids = [grid]
+        while len(grids) < self.config.levels:
+            grids.append(grids[-1].coarser)
+        cached = self.cache if self.training else None
+        encoded = (
+            self._encode(features, grid) if cached is None else cached(self._encode, features, grid)
+        )
+        pyramid = [encoded[-1]]
+        for level, modules in reversed(list(enumerate(self.dec.values()))):
+            serializer = Serializer(grids[level], level, sequences, self.config.patch_size)
+            features = modules.get_submodule("up")(pyramid[-1], encoded[level], grids[level])
+            pyramid.append(
+                self._blocks(modules, features, grids[level], serializer, self.st_serialization)
+            )
+        return pyramid[::-1]
+
+    def _encode(self, features: Tensor, grid: Grid) -> list[Tensor]:
+        """Each scan's features depend on that scan alone."""
+        features, levels, scans = self.embedding(features), [], np.arange(grid.items[-1] + 1)
         for level, modules in enumerate(self.enc.values()):
             if level:
                 features, grid = modules.get_submodule("down")(features, grid), grid.coarser
-            serializer = Serializer(grid, level, sequences, self.config.patch_size)
+            serializer = Serializer(grid, level, scans, self.config.patch_size)
             features = self._blocks(modules, features, grid, serializer, overlay=False)
-            skips.append((features, grid, serializer))
-        pyramid = [skips.pop()[0]]
-        for modules in reversed(list(self.dec.values())):
-            skip, grid, serializer = skips.pop()
-            features = modules.get_submodule("up")(pyramid[-1], skip, grid)
-            pyramid.append(self._blocks(modules, features, grid, serializer, self.st_serialization))
-        return pyramid[::-1]
+            levels.append(features)
+        return levels
 
     def _blocks(
         self,
@@ -163,7 +181,7 @@ class PointTransformer(Backbone):
         orders = [(curve, overlay and index % 2 == 0) for index, curve in enumerate(CURVES)]
         if overlay:
             orders += [(curve, not overlaid) for curve, overlaid in orders]
-        if self.training:
+        if modules.training or (self.training and self.cache is None):
             orders = [orders[index] for index in torch.randperm(len(orders)).tolist()]
         blocks = (module for module in modules.children() if isinstance(module, _Block))
         for index, block in enumerate(blocks):

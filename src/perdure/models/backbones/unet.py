@@ -7,8 +7,11 @@ from torch import Tensor, nn
 
 from perdure.models.backbones.config import UNetConfig
 from perdure.models.backbones.interface import Backbone
-from perdure.models.sparse.grid import Grid, KernelMap
+from perdure.models.sparse import cpu
+from perdure.models.sparse.engine import check_fit, kernels_for
+from perdure.models.sparse.grid import Grid
 from perdure.models.sparse.layers import SparseConv
+from perdure.models.sparse.maps import KernelMap
 
 
 class _ConvNorm(nn.Module):
@@ -17,9 +20,25 @@ class _ConvNorm(nn.Module):
         self.conv = SparseConv(inputs, outputs, kernel_size, config.engine)
         self.norm = nn.BatchNorm1d(outputs, momentum=config.norm_momentum)
 
-    def forward(self, features: Tensor, pairs: KernelMap) -> Tensor:
-        result: Tensor = self.norm(self.conv(features, pairs))
-        return result
+    def forward(
+        self,
+        features: Tensor,
+        pairs: KernelMap,
+        residual: Tensor | None = None,
+        rectify: bool = True,
+    ) -> Tensor:
+        norm, weight = self.norm, self.conv.weight
+        inferring = not (self.training or torch.is_grad_enabled())
+        if inferring and kernels_for(features.device, weight.dtype) is cpu:
+            check_fit(features, weight, pairs)
+            scale = norm.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
+            ending = cpu.Ending(
+                scale, norm.bias - scale * norm.get_buffer("running_mean"), residual, rectify
+            )
+            return cpu.convolve(features.to(weight.dtype), weight, pairs, ending)
+        result: Tensor = norm(self.conv(features, pairs))
+        result = result if residual is None else result.add_(residual)
+        return result.relu_() if rectify else result
 
 
 class _Block(nn.Module):
@@ -30,11 +49,11 @@ class _Block(nn.Module):
         self.shortcut = None if inputs == outputs else _ConvNorm(config, inputs, outputs, 1)
 
     def forward(self, features: Tensor, grid: Grid) -> Tensor:
-        pairs = grid.neighbours(3)
-        result: Tensor = self.second(self.first(features, pairs).relu_(), pairs)
+        pairs, residual = grid.neighbours(3), features
         if self.shortcut is not None:
-            features = self.shortcut(features, grid.neighbours(1))
-        return result.add_(features).relu_()
+            residual = self.shortcut(features, grid.neighbours(1), rectify=False)
+        result: Tensor = self.second(self.first(features, pairs), pairs, residual)
+        return result
 
 
 class _Level(nn.Module):
@@ -54,7 +73,7 @@ class _Level(nn.Module):
     def forward(
         self, features: Tensor, pairs: KernelMap, grid: Grid, skip: Tensor | None = None
     ) -> Tensor:
-        features = self.resample(features, pairs).relu_()
+        features = self.resample(features, pairs)
         if skip is not None:
             features = torch.cat([features, skip], 1)
         for block in self.blocks:
@@ -79,7 +98,7 @@ class UNet(Backbone):
     def forward(
         self, features: Float[Tensor, "v c"], grid: Grid, sequences: Int[np.ndarray, " items"]
     ) -> list[Float[Tensor, "_ _"]]:
-        features = self.stem(features, grid.neighbours(self.stem_kernel)).relu_()
+        features = self.stem(features, grid.neighbours(self.stem_kernel))
         skips = []
         for level in self.down:
             skips.append((grid, features))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from perdure.core.geometry import farthest_points
 from perdure.core.records import NO_CLASS, Cloud, Sample
-from perdure.core.voxels import ITEM_SHIFT, bounds, group_means, voxel_keys
+from perdure.core.voxels import ITEM_SHIFT, bounds, group_keys, group_means, voxel_keys
 from perdure.models.rescene4d import descriptors
 from perdure.models.rescene4d.config import ReScene4DConfig
 from perdure.models.sparse.grid import Grid
@@ -127,7 +127,7 @@ def collate(samples: Sequence[Sample], config: ReScene4DConfig) -> Batch:
     stage_of = np.concatenate([np.arange(len(sample.clouds)) for sample in samples])
     items = np.repeat(np.arange(len(clouds)), [len(c.points) for c in clouds])
     keys = np.concatenate([_cells(sample, config.voxel_size) for sample in samples])
-    keys, voxels = np.unique(keys | items << ITEM_SHIFT, return_inverse=True)
+    keys, voxels = group_keys(keys | items << ITEM_SHIFT)
     cuts = np.searchsorted(sequence_of[items], np.arange(1, len(samples)))
     for own_points in np.split(cloud.points, cuts):
         own_points[:, 2] -= np.percentile(own_points[:, 2], 2)
@@ -259,6 +259,6 @@ def _levels(
                 valid=torch.from_numpy(valid),
                 positions=torch.from_numpy(_scaled(coordinates, sequences)),
                 from_superpoints=Averages.of(members),
-                places=torch.from_numpy(np.unique(timeless, return_inverse=True)[1]),
+                places=torch.from_numpy(group_keys(timeless)[1]),
             )
     return levels

@@ -169,8 +169,12 @@ def contrastive_loss(
 ) -> Tensor:
     """Supervised InfoNCE over superpoints, with 2 atanh(cosine) for logits and no temperature."""
     total = features.new_zeros(())
-    for own_features, own_targets, own_valid in zip(features, targets, valid, strict=True):
-        rows = (own_targets >= 0).nonzero()[:, 0]
+    # One transfer for the whole batch, where `nonzero` would wait for the device in each sequence.
+    orders, counts = (targets < 0).byte().argsort(stable=True), (targets >= 0).sum(1).tolist()
+    for own_features, own_targets, own_valid, order, count in zip(
+        features, targets, valid, orders, counts, strict=True
+    ):
+        rows = order[:count]
         directions = F.normalize(own_features, dim=-1)
         cosines = (directions[rows] @ directions.T).clamp(-_MAX_COSINE, _MAX_COSINE)
         others = own_valid & (rows[:, None] != torch.arange(len(own_valid), device=rows.device))

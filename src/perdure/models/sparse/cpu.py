@@ -6,6 +6,7 @@ repeated, which writes the same sum twice. Each sum has one order whatever the n
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -15,29 +16,48 @@ from jaxtyping import Float
 from numba import prange
 from torch import Tensor
 
-from perdure.core.jit import compiled_parallel
-from perdure.models.sparse.grid import KernelMap
+from perdure.core.jit import compiled, compiled_parallel
+from perdure.models.sparse.maps import KernelMap
 from perdure.models.sparse.simd import WIDEST, add_scaled, load, store
 
 _ROWS = 6
-_TILE_FLOATS = 32_768
+_TILE_FLOATS, _TILE_ROWS = 32_768, 512
+_NOTHING = torch.empty(0, 0)
 _CHUNK_PAIRS = 64
 
 
+class Ending(NamedTuple):
+    """What follows a convolution in inference, and is done while its tile is still in cache."""
+
+    scale: Float[Tensor, " b"]
+    shift: Float[Tensor, " b"]
+    residual: Float[Tensor, "targets b"] | None
+    rectify: bool
+
+
 def convolve(
-    features: Float[Tensor, "sources a"], weight: Float[Tensor, "taps a b"], pairs: KernelMap
+    features: Float[Tensor, "sources a"],
+    weight: Float[Tensor, "taps a b"],
+    pairs: KernelMap,
+    ending: Ending | None = None,
 ) -> Float[Tensor, "targets b"]:
     taps, inputs, outputs = weight.shape
     lanes = _lanes(outputs)
     # Each block of output channels gets its weights in one contiguous panel.
     panels = _padded(weight, lanes).reshape(taps, inputs, -1, lanes).transpose(1, 2).contiguous()
-    result = features.new_zeros(pairs.target_count, panels.shape[1] * lanes)
+    result = features.new_empty(pairs.target_count, panels.shape[1] * lanes)
     threads = _match_threads()
-    tiles = -(-result.numel() // (_TILE_FLOATS * threads)) * threads
-    edges = np.arange(tiles + 1) * pairs.target_count // max(tiles, 1)
-    _convolve_kernel(lanes)(
-        _array(features), _array(panels), result.numpy(), *_rows(pairs), edges.astype(np.int32)
+    tiles = (
+        -(-len(result) // (max(_TILE_FLOATS // result.shape[1], _TILE_ROWS) * threads)) * threads
     )
+    edges = np.arange(tiles + 1) * pairs.target_count // max(tiles, 1)
+    affine = residual = _NOTHING
+    if ending is not None:
+        affine = torch.stack([ending.scale, ending.shift])
+        residual = _NOTHING if ending.residual is None else ending.residual
+    floor = np.float32(0 if ending is not None and ending.rectify else -np.inf)
+    arrays = map(_array, (features, panels, result, affine, residual))
+    _convolve_kernel(lanes)(*arrays, floor, *pairs.pairs, edges.astype(np.int32))
     return result[:, :outputs]
 
 
@@ -47,9 +67,9 @@ def weight_gradient(
     outputs = gradient.shape[1]
     lanes = _lanes(outputs)
     gradient = _padded(gradient, lanes)
-    result = features.new_zeros(len(pairs.starts) - 1, features.shape[1], gradient.shape[1])
+    result = features.new_zeros(pairs.tap_count, features.shape[1], gradient.shape[1])
     _match_threads()
-    _gradient_kernel(lanes)(_array(features), _array(gradient), result.numpy(), *_rows(pairs))
+    _gradient_kernel(lanes)(_array(features), _array(gradient), result.numpy(), *pairs.pairs)
     return result[..., :outputs]
 
 
@@ -66,10 +86,6 @@ def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
-def _rows(pairs: KernelMap) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return pairs.sources, pairs.targets, pairs.starts
-
-
 def _match_threads() -> int:
     """Use as many threads as torch does."""
     wanted = torch.get_num_threads()
@@ -81,6 +97,20 @@ def _match_threads() -> int:
     return threads
 
 
+@compiled
+def _clear(y: np.ndarray) -> None:
+    y[:] = 0
+
+
+@compiled
+def _end(y: np.ndarray, affine: np.ndarray, residual: np.ndarray, floor: float) -> None:
+    for row in range(len(y)):
+        for column in range(affine.shape[1]):
+            value = y[row, column] * affine[0, column] + affine[1, column]
+            value = value + residual[row, column] if len(residual) else value
+            y[row, column] = floor if value < floor else value
+
+
 @cache
 def _convolve_kernel(lanes: int) -> Callable[..., None]:
     @compiled_parallel
@@ -88,6 +118,9 @@ def _convolve_kernel(lanes: int) -> Callable[..., None]:
         x: np.ndarray,
         panels: np.ndarray,
         y: np.ndarray,
+        affine: np.ndarray,
+        residual: np.ndarray,
+        floor: float,
         sources: np.ndarray,
         targets: np.ndarray,
         starts: np.ndarray,
@@ -96,6 +129,7 @@ def _convolve_kernel(lanes: int) -> Callable[..., None]:
         taps, blocks, inputs, _ = panels.shape
         outputs = y.shape[1]
         for tile in prange(len(edges) - 1):
+            _clear(y[edges[tile] : edges[tile + 1]])
             for tap in range(taps):
                 rows = targets[starts[tap] : starts[tap + 1]]
                 first = starts[tap] + np.searchsorted(rows, edges[tile])
@@ -120,6 +154,9 @@ def _convolve_kernel(lanes: int) -> Callable[..., None]:
                             s4, s5 = add_scaled(s4, w, x, x4 + c), add_scaled(s5, w, x, x5 + c)
                         store(y, y0, s0), store(y, y1, s1), store(y, y2, s2)
                         store(y, y3, s3), store(y, y4, s4), store(y, y5, s5)
+            if len(affine):
+                own = slice(edges[tile], edges[tile + 1])
+                _end(y[own], affine, residual[own], floor)
 
     return kernel
 

@@ -1,6 +1,9 @@
 """The interface behind which sparse convolution sits, and the built-in engine."""
 
 from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,9 +12,11 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from perdure.core.errors import PerdureError
 from perdure.core.voxels import voxel_keys
-from perdure.models.sparse import cpu, spconv
-from perdure.models.sparse.grid import Grid, KernelMap
+from perdure.models.sparse import cpu, gather, spconv
+from perdure.models.sparse.grid import Grid
+from perdure.models.sparse.maps import KernelMap
 
 
 class Engine(Protocol):
@@ -24,19 +29,24 @@ class Engine(Protocol):
         """Sum `features[source] @ weight[tap]` into each pair's target, differentiably."""
 
 
+def check_fit(features: Tensor, weight: Tensor, pairs: KernelMap) -> None:
+    """The kernels check no bounds."""
+    if features.shape != (pairs.source_count, weight.shape[1]):
+        raise ValueError(f"features {features.shape} fit neither the map nor {weight.shape}")
+    if len(weight) != pairs.tap_count:
+        raise ValueError(f"{len(weight)} taps of weights for a map of {pairs.tap_count}")
+
+
 def builtin(
     features: Float[Tensor, "sources a"], weight: Float[Tensor, "taps a b"], pairs: KernelMap
 ) -> Float[Tensor, "targets b"]:
-    """Compiled kernels for float32 on the CPU, and torch operations on everything else."""
-    if features.shape != (pairs.source_count, weight.shape[1]):
-        raise ValueError(f"features {features.shape} fit neither the map nor {weight.shape}")
-    if len(weight) != len(pairs.starts) - 1:
-        raise ValueError(f"{len(weight)} taps of weights for a map of {len(pairs.starts) - 1}")
+    """Compiled kernels for float32 on a CPU, Triton's on a GPU, and else torch's operations."""
+    check_fit(features, weight, pairs)
     device = features.device.type
     mixed = device == "cuda" and torch.is_autocast_enabled(device)
     dtype = torch.get_autocast_dtype(device) if mixed else weight.dtype
     apply: Callable[..., Tensor] = _Convolution.apply
-    return apply(features.to(dtype), weight.to(dtype), pairs)
+    return apply(features.to(dtype), weight.to(dtype), pairs, kernels_for(features.device, dtype))
 
 
 def spconv_on_cuda(
@@ -53,55 +63,71 @@ class _Convolution(torch.autograd.Function):
     """Keeps only its inputs for the backward pass, where autograd would keep every gather."""
 
     @staticmethod
-    def forward(ctx: Any, features: Tensor, weight: Tensor, pairs: KernelMap) -> Tensor:
+    def forward(ctx: Any, features: Tensor, weight: Tensor, pairs: KernelMap, kernels: Any) -> Any:
         ctx.save_for_backward(features, weight)
-        ctx.pairs = pairs
-        return _convolve(features, weight, pairs)
+        ctx.pairs, ctx.kernels = pairs, kernels
+        return kernels.convolve(features, weight, pairs).contiguous()
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        features, weight = ctx.saved_tensors
-        wants_features, wants_weight, _ = ctx.needs_input_grad
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
+        (features, weight), kernels = ctx.saved_tensors, ctx.kernels
+        wants_features, wants_weight, *_ = ctx.needs_input_grad
         gradient = gradient.contiguous()
         return (
-            _convolve(gradient, weight.mT, ctx.pairs.transposed) if wants_features else None,
-            _weight_gradient(features, gradient, ctx.pairs) if wants_weight else None,
+            kernels.convolve(gradient, weight.mT, ctx.pairs.transposed) if wants_features else None,
+            kernels.weight_gradient(features, gradient, ctx.pairs) if wants_weight else None,
+            None,
             None,
         )
 
 
-def _is_compiled(features: Tensor) -> bool:
-    return features.is_cpu and features.dtype == torch.float32
+@cache
+def kernels_for(device: torch.device, dtype: torch.dtype) -> ModuleType:
+    if device.type == "cpu" and dtype == torch.float32:
+        return cpu
+    if device.type != "cuda" or dtype == torch.float64 or find_spec("triton") is None:
+        return gather
+    from perdure.models.sparse import gpu
+
+    require_agreement(gpu, device, dtype)
+    return gpu
 
 
-def _convolve(features: Tensor, weight: Tensor, pairs: KernelMap) -> Tensor:
-    if _is_compiled(features):
-        return cpu.convolve(features, weight, pairs).contiguous()
-    # Half-precision products are summed in float32.
-    wide = torch.promote_types(features.dtype, torch.float32)
-    result = features.new_zeros(pairs.target_count, weight.shape[2], dtype=wide)
-    for tap, (sources, targets) in zip(weight, pairs.taps(features.device), strict=True):
-        result.index_add_(0, targets, (features.index_select(0, sources) @ tap).to(wide))
-    return result.to(features.dtype)
+@torch.no_grad()
+def require_agreement(kernels: ModuleType, device: torch.device, dtype: torch.dtype) -> None:
+    """Hold a device's kernels, and the maps that it builds, to torch's operations."""
+    generator = torch.Generator().manual_seed(0)
+    grid = _random_grid(generator)[1]
+    for pairs in (
+        grid.neighbours(3),
+        grid.neighbours(3).transposed,
+        grid.down,
+        grid.down.transposed,
+    ):
+        shapes = (pairs.source_count, 40), (pairs.tap_count, 40, 48), (pairs.target_count, 48)
+        features, weight, gradient = (torch.randn(s, generator=generator).to(dtype) for s in shapes)
+        for name, other in (("convolve", weight), ("weight_gradient", gradient)):
+            wanted = getattr(gather, name)(features.double(), other.double(), pairs)
+            found = getattr(kernels, name)(features.to(device), other.to(device), pairs)
+            error = ((found.cpu() - wanted).abs().max() / wanted.abs().max()).item()
+            if not error < max(4 * torch.finfo(dtype).eps, 1e-4):
+                raise PerdureError(
+                    f"The sparse convolution on {device} is off by {error:.1%} in {dtype}. Install "
+                    "the Triton that came with torch, or uninstall it to use torch's operations."
+                )
 
 
-def _weight_gradient(features: Tensor, gradient: Tensor, pairs: KernelMap) -> Tensor:
-    if _is_compiled(features):
-        return cpu.weight_gradient(features, gradient, pairs)
-    return torch.stack(
-        [
-            features.index_select(0, sources).T @ gradient.index_select(0, targets)
-            for sources, targets in pairs.taps(features.device)
-        ]
-    )
+def _random_grid(generator: torch.Generator) -> tuple[Tensor, Grid]:
+    cells = (torch.rand(12, 12, 12, generator=generator) < 0.3).nonzero()
+    return cells, Grid(voxel_keys(cells.numpy() + 0.5, 1.0, np.zeros(3)))
 
 
 def largest_error(engine: str, device: str) -> float:
     """How far an engine's values and gradients are from dense convolution's, relatively."""
     generator = torch.Generator().manual_seed(0)
-    cells = (torch.rand(12, 12, 12, generator=generator) < 0.3).nonzero()
-    pairs = Grid(voxel_keys(cells.numpy() + 0.5, 1.0, np.zeros(3))).neighbours(3)
+    cells, grid = _random_grid(generator)
+    pairs = grid.neighbours(3)
     features = torch.randn(len(cells), 32, generator=generator, requires_grad=True)
     weight = torch.randn(27, 32, 48, generator=generator, requires_grad=True)
     volume = torch.zeros(12, 12, 12, 32).index_put(tuple(cells.T), features).movedim(3, 0)

@@ -5,7 +5,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from perdure.models.sparse.engine import ENGINES
-from perdure.models.sparse.grid import KernelMap
+from perdure.models.sparse.maps import KernelMap
 
 
 class SparseConv(nn.Module):

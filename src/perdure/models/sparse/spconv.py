@@ -5,7 +5,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from perdure.core.errors import InputError
-from perdure.models.sparse.grid import KernelMap
+from perdure.models.sparse.maps import KernelMap
 
 
 def convolve(
