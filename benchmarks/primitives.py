@@ -5,7 +5,6 @@ from functools import partial
 import fpsample
 import numpy as np
 import torch
-from scipy import sparse
 from scipy.spatial import KDTree
 
 from benchmarks.timing import median_seconds, ratio, threads
@@ -57,10 +56,7 @@ def sample(points, count):
 
 
 def felzenszwalb(count, edges, weights, threshold):
-    """No installable library has it for graphs. Python's loop visits SciPy's spanning tree."""
-    tree = sparse.csgraph.minimum_spanning_tree(
-        sparse.coo_array((weights, edges.T), (count, count))
-    ).tocoo()
+    """No installable library has it for graphs, so NumPy sorts and Python loops."""
     parents, sizes, limits = list(range(count)), [1] * count, [threshold] * count
 
     def root(node):
@@ -68,12 +64,10 @@ def felzenszwalb(count, edges, weights, threshold):
             parents[node] = node = parents[parents[node]]
         return node
 
-    order = np.argsort(tree.data)
-    for a, b, weight in zip(
-        *(own[order].tolist() for own in (tree.row, tree.col, tree.data)), strict=True
-    ):
+    order = np.argsort(weights)
+    for a, b, weight in zip(*edges[order].T.tolist(), weights[order].tolist(), strict=True):
         a, b = root(a), root(b)
-        if weight <= min(limits[a], limits[b]):
+        if a != b and weight <= min(limits[a], limits[b]):
             parents[b], sizes[a] = a, sizes[a] + sizes[b]
             limits[a] = weight + threshold / sizes[a]
     return np.array(list(map(root, range(count))))
@@ -129,6 +123,6 @@ def _races(points):
     race(
         "superpoints",
         partial(segment_graph, points, edges, weights, **options),
-        {"SciPy and Python": peer},
+        {"Python": peer},
         same_parts,
     )

@@ -1,11 +1,9 @@
-import json
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from perdure.cli.main import main
 from perdure.components.creation import init_workspace
 from tests.flows.servers import Minio, Postgres
 from tests.helpers import TINY, perdure, perdure_json
@@ -90,17 +88,3 @@ def exported(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported") / "model"
     perdure("export", "1", folder, cwd=trained[0])
     return folder
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in the test's own process, for speed, and gives its JSON."""
-
-    def call(*arguments, status=0, cwd=tmp_path):
-        monkeypatch.chdir(cwd)
-        code = main([*map(str, arguments), "--json"])
-        output = capsys.readouterr()
-        assert code == status, output.err
-        return json.loads(output.out)
-
-    return call

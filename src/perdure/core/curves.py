@@ -3,18 +3,20 @@
 import numpy as np
 from jaxtyping import Int
 
-from perdure.core.jit import compiled
+from perdure.core.jit import compiled, inlined
+
+_SPREAD = (np.arange(256)[:, None] >> np.arange(8) & 1) @ 8 ** np.arange(8)
+"""Each byte, with two zeros between its bits."""
 
 
-@compiled
+@inlined
+def _spread(axis: int) -> int:
+    return _SPREAD[axis & 255] | _SPREAD[axis >> 8 & 255] << 24  # type: ignore[no-any-return]
+
+
+@inlined
 def _interleave(x: int, y: int, z: int) -> int:
-    code = 0
-    for axis in (x, y, z):
-        axis = (axis | axis << 16) & 0xFF0000FF
-        axis = (axis | axis << 8) & 0xF00F00F00F
-        axis = (axis | axis << 4) & 0xC30C30C30C3
-        code = code << 1 | (axis | axis << 2) & 0x249249249249
-    return code
+    return _spread(x) << 2 | _spread(y) << 1 | _spread(z)
 
 
 @compiled

@@ -61,27 +61,31 @@ def farthest_points(
     """
     chosen = np.empty(count, np.int64)
     nearest = np.full(len(points), np.inf, np.float32)
+    # Floats that are not negative are ordered like their bits, whose maximum vectorises.
     axes, best = np.ascontiguousarray(points.T), np.argmax(weights)
     distances = np.empty(_BLOCK, np.float32)
-    # Floats that are not negative are ordered like their bits, whose maximum vectorises.
     bits = distances.view(np.int32)
     for pick in range(count):
-        chosen[pick], farthest = best, -1
+        chosen[pick], farthest, last = best, -1, points[best]
         for start in range(0, len(points), _BLOCK):
-            own, heavy = nearest[start : start + _BLOCK], weights[start : start + _BLOCK]
-            distances[:] = 0
+            first, size = np.uint64(start), np.uint64(min(_BLOCK, len(points) - start))
             for axis in range(len(axes)):
-                values, last = axes[axis, start : start + _BLOCK], axes[axis, chosen[pick]]
-                for row in range(len(own)):
-                    distances[row] += (values[row] - last) * (values[row] - last)
-            for row in range(len(own)):
-                own[row] = distances[row] if distances[row] < own[row] else own[row]
-                distances[row] = own[row] * heavy[row]
+                origin = last[axis]
+                for row in range(size):
+                    step = axes[axis, first + row] - origin
+                    distances[row] = step * step + (distances[row] if axis else np.float32(0))
+            for row in range(size):
+                own = (
+                    distances[row]
+                    if distances[row] < nearest[first + row]
+                    else nearest[first + row]
+                )
+                nearest[first + row], distances[row] = own, own * weights[first + row]
             most = bits[0]
-            for row in range(len(own)):
+            for row in range(size):
                 most = max(most, bits[row])
             if most > farthest:
-                farthest, best = most, start + np.argmax(bits[: len(own)])
+                farthest, best = most, start + np.argmax(bits[:size])
     return chosen
 
 

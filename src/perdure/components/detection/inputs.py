@@ -84,9 +84,9 @@ def open_video(path: Path, fps: float) -> Video:
         raise InputError(
             f"{path} is not a video: {cause}. Give a video or a folder of frames."
         ) from error
-    if max(stream.width, stream.height) > MAX_SIDE:
+    if max(stream.codec_context.width, stream.codec_context.height) > MAX_SIDE:
         raise InputError(f"{path} is over the limit of {MAX_SIDE} pixels a side. Scale it down.")
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
 
     def decode() -> Iterator[Image.Image]:
         try:

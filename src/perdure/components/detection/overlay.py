@@ -27,7 +27,8 @@ def overlay(path: Path, size: tuple[int, int], fps: float) -> Iterator[Draw]:
     with av.open(str(path), "w", "mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("h264", rate, {"preset": "ultrafast", "crf": "26"})
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
 
         def draw(picture: Image.Image, step: Step, names: Sequence[str]) -> None:
             lens = scaled(step.intrinsics, picture.size, (width, height))
