@@ -40,7 +40,7 @@ def losses(model: DetAny4D, batch: Batch) -> Terms:
     sight, decoded = model(batch.footage, batch.prompts)
     with torch.autocast(sight.image.device.type, enabled=False):
         terms = {name: weights.boxes * term for name, term in _boxes(model, decoded, batch).items()}
-        terms |= _prompts(decoded, batch)
+        terms |= {name: weights.proposals * term for name, term in _prompts(decoded, batch).items()}
         terms["proposals"] = weights.proposals * _proposals(model, sight, batch)
         if config.depth_camera:
             terms["dense_depth"] = weights.depth * _scale_invariant(sight.geometry, batch)
