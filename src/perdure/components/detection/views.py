@@ -31,6 +31,7 @@ def show_clip(
     poses = np.linalg.inv(images[0].world_from_camera) @ [i.world_from_camera for i in images]
     true = [scored_rows(labels, frame) for frame in span]
     names = {id_: dataset.classes[truth.labels[row]] for own in true for id_, row in own.items()}
+    ranks = {id_: rank for rank, id_ in enumerate(names)}
     frames: list[dict[str, Any]] = [{} for _ in span]
     arrays = {}
     if bundle is None:
@@ -66,7 +67,7 @@ def show_clip(
                 }
             )
     objects = [
-        {"id": id_, "class": names[id_], "color": color_of(id_), "iou": np.mean(ious[id_])}
+        {"id": id_, "class": names[id_], "color": color_of(ranks[id_]), "iou": np.mean(ious[id_])}
         | {"jitter": variation(np.array(trail))[0] if len(trail) > 1 else None}
         for id_, trail in sorted(trails.items())
     ]

@@ -42,10 +42,8 @@ def comparison_page(registry: Registry, task: AnyTask, runs: Sequence[Run]) -> d
         sections = _sections(task, scores, found["gains"])
         curves = [own.curves() for own in scores]
         figures["curves"] = {
-            name: plots.lines(
-                [(n, *own.get(name, ([], []))) for n, own in zip(names, curves, strict=True)],
-                "recall",
-                "precision",
+            name: plots.precision_recall(
+                (n, *own.get(name, ([], []))) for n, own in zip(names, curves, strict=True)
             )
             for name in curves[0]
         }

@@ -49,6 +49,13 @@ def lines(
     return _figure(data, across, up)
 
 
+def precision_recall(series: Iterable[tuple[str, Sequence[Any], Sequence[Any]]]) -> Figure:
+    figure = lines(series, "recall", "precision")
+    for axis in ("xaxis", "yaxis"):
+        figure["layout"][axis]["range"] = [-0.02, 1.02]
+    return figure
+
+
 def steps(times: Sequence[str], values: Sequence[Any], names: Sequence[str], up: str) -> Figure:
     labels = {"text": list(map(_text, names)), "textposition": "top center", "cliponaxis": False}
     series = _series(1, "champion", x=times, y=values, mode="lines+markers+text", **labels)

@@ -75,7 +75,7 @@ def show_episode(
                     "change": Change(change).name.lower(),
                     "moved": id_ in truth.moved,
                     "scored": bool(label in dataset.classes and sizes.sum() >= MIN_VERTICES),
-                    "color": color_of(id_),
+                    "color": color_of(len(objects)),
                 }
             )
         return _labelled(episode.scans, scans, ids, objects)
@@ -100,7 +100,7 @@ def show_episode(
                     "class": dataset.classes[prediction.labels[row]],
                     "score": float(prediction.scores[row]),
                     "follows": follows[row] + 1 if row in follows else 0,
-                    "color": color_of(ids[follows[row]] if row in follows else 1000 + row),
+                    "color": color_of(follows.get(row, len(ids) + row)),
                 }
             )
             owners[prediction.masks[row]] = len(objects)
