@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from perdure.components.bundle import Bundle, Card, weights_of
 from perdure.components.checkpoints import Checkpoints
@@ -12,7 +13,7 @@ from perdure.components.recipe import untrained
 from perdure.components.segmentation.augment import AugmentConfig, augment
 from perdure.components.segmentation.batches import Batches
 from perdure.components.store import Store
-from perdure.components.task import task_named
+from perdure.components.task import open_dataset, task_named
 from perdure.components.training import Hooks, fit
 from perdure.components.weights import class_keys
 from perdure.core.config import override
@@ -213,3 +214,33 @@ def test_two_processes_train_the_model_that_one_does(rooms, cache):
 def test_devices_must_divide_a_steps_batches():
     with pytest.raises(InputError, match="must divide"):
         settings_with("train.devices=2")
+
+
+def test_cached_views_give_the_frozen_encoders_features_to_every_seed(rooms, tmp_path):
+    task, dataset = open_dataset(rooms)
+    plain = override(
+        task.preset("small-ptv3"),
+        ["model.geometry=false", "model.anchored=false", "model.linked=false"],
+    )
+    state = untrained(task, dataset, plain, tmp_path, None).model.backbone.state_dict()
+    save_file(
+        {n: v for n, v in state.items() if not n.startswith("dec.")}, tmp_path / "e.safetensors"
+    )
+    frozen = [f"model.backbone.pretrained={tmp_path}/e.safetensors", "model.backbone.frozen=true"]
+    first, second = (
+        untrained(
+            task,
+            dataset,
+            override(plain, [*frozen, "train.views=2", f"train.seed={seed}"]),
+            tmp_path,
+            None,
+        )
+        for seed in (0, 1)
+    )
+    for number in range(8):
+        first.losses(first.batches[number])
+    assert len(list(tmp_path.glob("encoded/*/*"))) == 4
+    batch, backbone = second.batches[0], second.model.backbone.train()
+    wanted = first.model.backbone.train()._encode(batch.features, batch.grid)
+    found = backbone.cache(lambda *_: pytest.fail("not cached"), batch.features, batch.grid)
+    torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-2)

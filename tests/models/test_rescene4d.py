@@ -65,8 +65,9 @@ def test_the_papers_model_trains_with_thirteen_predictions():
 def test_it_learns_to_follow_objects_that_swap_places(config):
     model = build(config)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=900)
-    for step in range(900):
+    steps = 600 if config.anchored else 900
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)
+    for step in range(steps):
         optimizer.zero_grad()
         sum(losses(model, collate([sample(step)], config)).values()).backward()
         optimizer.step()

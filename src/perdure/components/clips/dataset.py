@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from perdure.components.clips.omni3d import Labels, read_labels
+from perdure.components.datasets import layouts
 from perdure.components.settings import EXTRA
 from perdure.core.errors import InputError
 from perdure.metrics.detections import Frames
@@ -25,9 +26,9 @@ def _files(folder: Path) -> dict[Path, str]:
 
 
 def is_clips(path: Path) -> bool:
-    if path.is_file():
-        return path.suffix.lower() == ".json" and path.name != "3RScan.json"
-    return bool(_files(path))
+    """A dataset of scans may have files of such names too, as 3RScan's scene graphs do."""
+    named = path.suffix.lower() == ".json" if path.is_file() else bool(_files(path))
+    return named and not layouts.is_dataset(path)
 
 
 @dataclass
