@@ -20,9 +20,8 @@ def trained(name, data, *overrides):
 
 def main():
     """The encoder is a small one, trained on other rooms."""
-    weights, path = trained(
-        ("pretrained", rooms("seed=5", "val=0"))[0].weights(), FOLDER / "encoder.safetensors"
-    )
+    weights = trained("pretrained", rooms("seed=5", "val=0"))[0].weights()
+    path = FOLDER / "encoder.safetensors"
     own = {
         n.removeprefix("backbone."): v for n, v in weights.items() if n.startswith(("backbone.e",))
     }

@@ -112,6 +112,8 @@ class PointTransformer(Backbone):
             self.dec[f"dec{level - 1}"].add_module("up", up)
         for part in (self.embedding, self.enc):
             part.requires_grad_(not config.frozen)
+        # Lightning leaves a model in the mode that it finds it in.
+        self.train()
 
     def _levels(
         self, name: str, depths: tuple[int, ...], widths: tuple[int, ...], heads: tuple[int, ...]
