@@ -22,9 +22,7 @@ def main():
     """The encoder is a small one, trained on other rooms."""
     weights = trained("pretrained", rooms("seed=5", "val=0"))[0].weights()
     path = FOLDER / "encoder.safetensors"
-    own = {
-        n.removeprefix("backbone."): v for n, v in weights.items() if n.startswith(("backbone.e",))
-    }
+    own = {n.removeprefix("backbone."): v for n, v in weights.items() if n.startswith("backbone.e")}
     save_file(own, path)
     frozen = f"model.backbone.pretrained={path}", "model.backbone.frozen=true"
     for name, *overrides in (

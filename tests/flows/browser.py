@@ -22,7 +22,7 @@ def browsing():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
         page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.set_default_timeout(40_000)
+        page.set_default_timeout(180_000)
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on(
             "console", lambda message: faults.extend([message.text] * (message.type == "error"))

@@ -13,6 +13,7 @@ import pytest
 from perdure.components.admission import admit
 from perdure.components.notices import WEBHOOK, notify
 from perdure.components.rooms.generate import RoomsConfig, generate_rooms
+from perdure.components.schedule_state import saved_schedules
 from perdure.components.workspace import Workspace
 from perdure.core.errors import BusyError, InputError
 from tests.flows.versions import add_versions
@@ -91,6 +92,9 @@ def test_real_ticks_wait_report_and_promote(run, workspace, trained, webhook, au
         scan.write_bytes(whole)
         wait_for(lambda: said("promoted"), process)
         wait_for(lambda: said("unchanged"), process)
+        seen = saved_schedules(Workspace(workspace))
+        assert (seen["serving"], seen["schedules"][0]["name"]) == (True, "retrain")
+        assert seen["ticks"]
         output = (workspace / "output.txt").read_text()
         api = re.search(r"Prefect is at (\S+),", output)[1]
         assert httpx.post(f"{api}/api/deployments/filter", trust_env=False).status_code == 401
