@@ -6,6 +6,7 @@ from benchmarks.models import FOLDER, TASK, rooms, row, score, train_into, unsee
 from benchmarks.timing import timed
 from perdure.components.bundle import Bundle
 from perdure.core.config import override
+from perdure.models.backbones.factory import build_backbone
 
 STEPS = 500
 
@@ -20,10 +21,19 @@ def trained(name, data, *overrides):
 
 def main():
     """The encoder is a small one, trained on other rooms."""
-    weights = trained("pretrained", rooms("seed=5", "val=0"))[0].weights()
     path = FOLDER / "encoder.safetensors"
-    own = {n.removeprefix("backbone."): v for n, v in weights.items() if n.startswith("backbone.e")}
-    save_file(own, path)
+
+    def save_encoder(weights):
+        save_file({n: v for n, v in weights.items() if not n.startswith("dec.")}, path)
+
+    # A pretrained encoder takes Sonata's nine inputs, so its own training must start from a file.
+    save_encoder(build_backbone(TASK.preset("small-ptv3").model.backbone, 9).state_dict())
+    weights = trained("pretrained", rooms("seed=5", "val=0"), f"model.backbone.pretrained={path}")[
+        0
+    ].weights()
+    save_encoder(
+        {n.removeprefix("backbone."): v for n, v in weights.items() if n.startswith("backbone.")}
+    )
     frozen = f"model.backbone.pretrained={path}", "model.backbone.frozen=true"
     for name, *overrides in (
         ("fresh", "train.views=null"),
