@@ -73,6 +73,13 @@ def test_degenerate_neighbourhoods_still_give_unit_normals():
 def test_grouped_keys_equal_numpys(top):
     for count in (0, 1, 5000):
         keys = np.random.default_rng(top).integers(top, size=700)[np.arange(count) * 31 % 700]
+        # The second kind has small numbers in each of a key's four fields.
+        keys = (
+            keys
+            if top != 2**20
+            else (keys & 0x0007_000F_0003_001F | keys % 5 << 48 | keys % 7 << 32)
+            + 0x0001_0100_0100_0100
+        )
         for found, wanted in zip(
             group_keys(keys), np.unique(keys, return_inverse=True), strict=True
         ):

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from perdure.core.errors import InputError
-from perdure.core.jit import compiled
+from perdure.core.jit import compiled, inlined
 
 AXIS_BITS = 16
 """A key is (item, x, y, z) with this many bits an axis, so sorted keys are in that order."""
@@ -14,6 +14,7 @@ AXIS_BITS = 16
 MARGIN = 256
 MAX_CELLS = 2**AXIS_BITS - 2 * MARGIN
 ITEM_SHIFT = 3 * AXIS_BITS
+_FIELD, _CELLS_A_KEY = 2**AXIS_BITS - 1, 512
 
 
 def voxel_keys(
@@ -46,52 +47,62 @@ def _voxel_keys(points: np.ndarray, size: float, origin: np.ndarray) -> tuple[np
 def group_keys(keys: Int[np.ndarray, " n"]) -> tuple[Int[np.ndarray, " v"], Int[np.ndarray, " n"]]:
     """The distinct keys in order, and the row of each key among them. No key may be negative.
 
-    NumPy sorts values several times faster than it sorts indices. So where they fit, the bits in
-    which the keys differ are packed into one integer with the index.
+    Where the keys' bounding box is small enough to hold as bits, counting those replaces a sort.
     """
-    packed, shift = _pack(keys)
-    if shift < 0:
-        distinct, rows = np.unique(keys, return_inverse=True)
-        return distinct, rows
-    packed.sort()
-    return _unpack(keys, packed, shift)
+    low, sides = _box(keys)
+    if len(keys) and sides.prod(dtype=float) <= _CELLS_A_KEY * len(keys):
+        return _rank(keys, low, sides)
+    distinct, rows = np.unique(keys, return_inverse=True)
+    return distinct, rows
 
 
 @compiled
-def _bits(value: int) -> int:
-    count = 0
-    while value >> count:
-        count += 1
-    return count
+def _box(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low, sides = np.empty(4, np.int64), np.empty(4, np.int64)
+    for field in range(4):
+        least, most, shift = np.int32(_FIELD), np.int32(0), (3 - field) * AXIS_BITS
+        for row in range(len(keys)):
+            value = np.int32(keys[row] >> shift & _FIELD)
+            least, most = min(least, value), max(most, value)
+        low[field], sides[field] = least, most - least + 1
+    return low, sides
+
+
+@inlined
+def _ones(word: np.uint64) -> np.int64:
+    """LLVM knows this as one instruction."""
+    word -= word >> np.uint64(1) & np.uint64(0x5555555555555555)
+    word = (word & np.uint64(0x3333333333333333)) + (
+        word >> np.uint64(2) & np.uint64(0x3333333333333333)
+    )
+    word = (word + (word >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return np.int64(word * np.uint64(0x0101010101010101) >> np.uint64(56))
 
 
 @compiled
-def _pack(keys: np.ndarray) -> tuple[np.ndarray, int]:
-    used, mask, shift = 0, (1 << AXIS_BITS) - 1, _bits(len(keys))
-    for key in keys:
-        used |= key
-    z, y, x = _bits(used & mask), _bits(used >> 16 & mask), _bits(used >> 32 & mask)
-    packed = np.empty(len(keys), np.int64)
-    if _bits(used >> ITEM_SHIFT) + x + y + z + shift > 63:
-        return packed, -1
+def _rank(keys: np.ndarray, low: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    words, rows, one = (
+        np.zeros(sides.prod() // 64 + 1, np.uint64),
+        np.empty_like(keys),
+        np.uint64(1),
+    )
+    (_, x, y, z), first = sides, ((low[0] << 16 | low[1]) << 16 | low[2]) << 16 | low[3]
     for row in range(len(keys)):
-        key = keys[row]
-        short = (
-            (key >> ITEM_SHIFT << x | key >> 32 & mask) << y | key >> 16 & mask
-        ) << z | key & mask
-        packed[row] = short << shift | row
-    return packed, shift
-
-
-@compiled
-def _unpack(keys: np.ndarray, packed: np.ndarray, shift: int) -> tuple[np.ndarray, np.ndarray]:
-    rows, count, last = np.empty(len(keys), np.int64), 0, -1
-    for entry in packed:
-        row = entry & (1 << shift) - 1
-        count, last = count + (entry >> shift != last), entry >> shift
-        # What has been read is overwritten with a row of each group.
-        rows[row], packed[count - 1] = count - 1, row
-    return keys[packed[:count]], rows
+        key = keys[row] - first
+        cell = (((key >> 48) * x + (key >> 32 & _FIELD)) * y + (key >> 16 & _FIELD)) * z + (
+            key & _FIELD
+        )
+        rows[row] = cell
+        words[np.uint64(cell >> 6)] |= one << np.uint64(cell & 63)
+    before, count = np.empty(len(words), np.int32), np.int64(0)
+    for index in range(len(words)):
+        before[index], count = count, count + _ones(words[index])
+    distinct = np.empty(count, np.int64)
+    for row in range(len(keys)):
+        word, lower = np.uint64(rows[row] >> 6), (one << np.uint64(rows[row] & 63)) - one
+        rows[row] = before[word] + _ones(words[word] & lower)
+        distinct[np.uint64(rows[row])] = keys[row]
+    return distinct, rows
 
 
 def bounds(

@@ -62,7 +62,7 @@ def show_episode(
     ids = np.setdiff1d(truth.instances, [0])
     if bundle is None:
         nothing = Prediction(np.zeros((0, len(truth.labels)), bool), np.zeros(0), np.zeros(0, int))
-        table, objects = count_overlaps(nothing, truth), []
+        table, objects = count_overlaps(nothing, truth), list[dict[str, Any]]()
         for id_, label, sizes, change in zip(
             ids.tolist(), table.true_labels, table.true_sizes, table.changes, strict=True
         ):
