@@ -5,14 +5,16 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo install test lint benchmark gpu
+.PHONY: demo install test pytest lint benchmark gpu
 
 demo: $(INSTALLED)
 	$(BIN)/perdure demo
 
 install: $(INSTALLED)
 
-test: lint
+test: lint pytest
+
+pytest: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(INSTALLED)

@@ -72,5 +72,6 @@ train:
   stages: [2]
   extra_share: 0.8
   voxel_budget: 40000
+  views: null
 evaluate: {draws: 2000, confidence: 0.95}
 gate: {metric: t_map, floor_metric: t_map50, floor: 0.1, confidence: 0.95, tolerance: 0.02, draws: 2000, max_seconds: null, max_gigabytes: null}

@@ -51,8 +51,10 @@ def test_a_grid_survives_a_kill_and_a_failing_trial_and_can_be_widened(
         busy = []
         for member in family:
             with suppress(psutil.NoSuchProcess):
-                busy += [member] * any(
-                    w in " ".join(member.cmdline()) for w in ("ray::", "flows.api")
+                name = " ".join(member.cmdline())
+                # Ray's idle agents leave by themselves, after a minute.
+                busy += [member] * (
+                    ("ray::" in name and "Agent" not in name) or "flows.api" in name
                 )
         assert busy
         os.kill(process.pid, signal.SIGKILL)

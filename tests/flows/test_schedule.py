@@ -79,7 +79,7 @@ def test_real_ticks_wait_report_and_promote(run, workspace, trained, webhook, au
     whole, version = scan.read_bytes(), Workspace(workspace).data_hash()
     scan.write_bytes(whole[: len(whole) // 2])
     settings = ("run.settle_seconds=0", "train.warm_start=1", "train.steps=20", "train.lr=1e-4")
-    command = ("schedule", "--cron", "*/15 * * * * *", "--webhook", url, *settings)
+    command = ("schedule", "--cron", "* * * * * */15", "--webhook", url, *settings)
 
     def said(word):
         return re.findall(rf"Z {word}: ", (workspace / "output.txt").read_text())
