@@ -4,7 +4,6 @@ from benchmarks.commands import command
 from benchmarks.models import FOLDER, rooms
 
 STEPS = 240
-TRIALS = [(contrastive, seed) for contrastive in ("false", "true") for seed in range(4)]
 
 
 def main():
@@ -27,8 +26,7 @@ def main():
         seconds, result = command("ablate", "short.yaml", f"train.steps={count}", cwd=grid)
         short.append(2 * seconds - sum(trial["seconds"] for trial in result["trials"]))
     print(f"a worker's time outside each further trial: {(short[1] - short[0]) / 20:.2f} s")
-    settings = [
-        (f"model.contrastive={c}", f"train.seed={s}", f"train.steps={STEPS}") for c, s in TRIALS
-    ]
-    apart = sum(command("retrain", *own, cwd=FOLDER / "separate")[0] for own in settings)
+    # One seed of each cell stands for its four.
+    settings = [(f"model.contrastive={on}", f"train.steps={STEPS}") for on in ("false", "true")]
+    apart = 4 * sum(command("retrain", *own, cwd=FOLDER / "separate")[0] for own in settings)
     print(f"separate: {apart:.0f} s, which is {apart / whole:.2f} times the grid's")

@@ -1,4 +1,4 @@
-"""A training step of ReScene4D, in time and memory, against the same model in plain torch."""
+"""A training step of ReScene4D on one thread, against the same model in plain torch."""
 
 import multiprocessing
 import threading
@@ -30,6 +30,7 @@ def measure(backbone, voxels, reference):
     """Seconds, gigabytes above those of the model and its optimiser, and the loss."""
     config = ReScene4DConfig(backbone=backbone, contrastive=True, st_masking=True)
     torch.manual_seed(0)
+    torch.set_num_threads(1)
     model, process = ReScene4D(config, 18), psutil.Process()
     optimizer = torch.optim.AdamW(model.parameters(), 0.0, fused=True)
 
