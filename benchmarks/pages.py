@@ -33,7 +33,7 @@ def main():
             "init",
             root,
             "--data",
-            rooms("train=2", "val=2", "spacing=0.0115").root,
+            rooms("train=2", "val=2", "spacing=0.019").root,
             "train.steps=20",
             "gate.floor=0",
             cwd=FOLDER,
