@@ -1,14 +1,16 @@
 """Checking and preparing ASCII meshes of 3RScan's size, against reading them with plyfile."""
 
 import shutil
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from plyfile import PlyData
 
 from benchmarks.commands import command
 from benchmarks.models import FOLDER, TASK, rooms
-from benchmarks.timing import ratio, timed
-from perdure.components.datasets.rscan import LABELS
+from benchmarks.timing import median_seconds, ratio, timed
+from perdure.components.datasets.rscan import LABELS, MESH
 from perdure.components.scans.ply_file import load_ply
 from perdure.components.validation import validate
 
@@ -19,27 +21,25 @@ def check_and_prepare(dataset):
     TASK.prepare(dataset, TASK.preset("paper"), FOLDER / "ingested", ["train", "val"])
 
 
-def main():
-    for count in (2, 20):
-        dataset = rooms(
-            "layout=3rscan", "spacing=0.025", f"train={count // 2}", f"val={count // 2}"
+def compare(rooms_a_split, textured=(False, True)):
+    sizes = f"train={rooms_a_split}", f"val={rooms_a_split}"
+    source = rooms("layout=3rscan", "spacing=0.025", *sizes).root
+    paths = sorted(source.rglob(LABELS))
+    theirs = sum(timed(partial(PlyData.read, path))[0] for path in paths[1:])
+    seconds, ply = timed(partial(PlyData.read, paths[0]))
+    assert ply.text
+    assert np.array_equal(load_ply(paths[0])["vertex"].data["x"], ply["vertex"].data["x"])
+    for with_meshes in textured:
+        left_out = shutil.ignore_patterns(*[MESH] * (not with_meshes))
+        copy = shutil.copytree(
+            source, f"{source}-{with_meshes}", ignore=left_out, dirs_exist_ok=True
         )
-        paths = sorted(dataset.root.rglob(LABELS))
-        theirs = 0
-        for path in paths:
-            seconds, ply = timed(lambda path=path: PlyData.read(path))
-            theirs += seconds
-            assert ply.text
-        assert np.array_equal(load_ply(path)["vertex"].data["x"], ply["vertex"].data["x"])
-        if count == 2:
-            check_and_prepare(dataset)
-        ours = timed(lambda dataset=dataset: check_and_prepare(dataset))[0]
-        ratio(
-            f"{len(paths)} scans of about {len(ply['vertex'].data):,} vertices",
-            ours,
-            "plyfile",
-            theirs,
-        )
+        work = partial(check_and_prepare, TASK.open(Path(copy)))
+        name = f"{len(paths)} scans" + " with their textured OBJ" * with_meshes
+        ratio(name, median_seconds(work, 1), "plyfile", theirs + seconds)
+
+
+def unchanged():
     # With nothing changed only the number of files counts, so these scans are small.
     many = rooms("train=740", "val=10", "spacing=0.1", "objects=4", "seed=3").root
     if not (FOLDER / "many").exists():
@@ -56,3 +56,9 @@ def main():
         )
     command("retrain", cwd=FOLDER / "many")
     print(f"retrain on 1,500 unchanged scans: {command('retrain', cwd=FOLDER / 'many')[0]:.1f} s")
+
+
+def main():
+    compare(1)
+    compare(10)
+    unchanged()
