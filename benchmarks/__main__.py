@@ -17,6 +17,7 @@ OTHERS = (
     "gpu",
     "large",
     "grid",
+    "ablation",
     "frozen",
     "checks",
     "baselines",
