@@ -7,7 +7,8 @@ import trimesh
 from PIL import Image
 from pypcd4 import Encoding, PointCloud
 
-from perdure.components.scans.formats import companions, read_scan
+from perdure.components.scans.formats import read_scan
+from perdure.components.scans.obj import companions
 from perdure.core.errors import InputError
 
 RNG = np.random.default_rng(0)
@@ -137,6 +138,67 @@ def test_an_obj_with_two_materials_seams_and_a_loose_vertex(tmp_path):
     for name in ("r.png", "b.png"):
         (tmp_path / name).unlink()
     assert read_scan(tmp_path / "a.obj").colors is None
+
+
+QUAD = "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\n"
+CLEAN_OBJ = f"mtllib m.mtl\n{QUAD}vt 0 0\nvt 1 1\nusemtl Material #25\nf 1/1 2/1 3/2 4/2\n"
+
+
+def save_obj(folder, text):
+    Image.fromarray(COLORS[:4].reshape(2, 2, 3)).save(folder / "an image.png")
+    (folder / "m.mtl").write_text("newmtl other\nnewmtl Material #25\n  MAP_KD an image.png\r\n")
+    (folder / "a.obj").write_bytes(text.encode(errors="surrogateescape"))
+    return folder / "a.obj"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("", ""),
+        ("\n", "\r\n"),
+        ("mtllib", "\ufeffmtllib"),
+        ("mtllib", "# K\udcfcche\n#1 of 2\n\no K\udcfcche\nmtllib"),
+        ("0\n", "0 # a note\n"),
+        ("\nv ", " \n\t v \t "),
+        ("v 1 1 0", "v +1.0 1e0 -.0 1"),
+        ("vt 0 0", "vt 0"),
+        ("2/1 ", "2/1 \\\n"),
+        ("1/1 2/1 3/2 4/2\n", "-4/-2 -3/-2 -2/-1 -1/-1\nvt .5 .5"),
+        ("f 1/1 2/1 3/2 4/2", "vn 0 0 1\nf 1/1/1 2/1/1 3/2/1\nl 1 2\nf 1//1 3//1 4/2/1"),
+        ("usemtl Material #25\n", ""),
+    ],
+)
+def test_an_obj_as_tools_save_it(old, new, tmp_path):
+    scan = read_scan(save_obj(tmp_path, CLEAN_OBJ.replace(old, new)))
+    assert scan.points.tolist() == [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]]
+    assert scan.faces.tolist() == [[0, 1, 2], [0, 2, 3]]
+    np.testing.assert_allclose(scan.colors * 255, COLORS[[2, 2, 1, 1]], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("v 1 1 0", "v 1,5 1 0", "1,5"),
+        ("v 1 1 0", "v 1 1", "line 4 lacks a coordinate"),
+        ("4/2", "5/2", "line 9 names a vertex"),
+        ("4/2", "0/2", "line 9 names a vertex"),
+        ("4/2", "-5/2", "line 9 names a vertex"),
+        ("4/2", "4/3", "line 9 names a texture coordinate"),
+        (QUAD, "", "no vertices"),
+    ],
+)
+def test_an_objs_faults_are_named(old, new, cause, tmp_path):
+    with pytest.raises(InputError, match=rf"a\.obj.*{cause}"):
+        read_scan(save_obj(tmp_path, CLEAN_OBJ.replace(old, new)))
+
+
+def test_real_objs_agree_with_trimesh(shared):
+    for path in (shared / "data" / "ycb").glob("*/*.obj"):
+        scan, mesh = read_scan(path), trimesh.load_mesh(path, process=False)
+        np.testing.assert_array_equal(scan.points[scan.faces], mesh.triangles)
+        theirs = mesh.visual.to_color().vertex_colors[mesh.faces.ravel(), :3]
+        vertices, first = np.unique(scan.faces, return_index=True)
+        np.testing.assert_allclose(scan.colors[vertices] * 255, theirs[first], atol=1e-3)
 
 
 def test_a_glbs_node_transforms_apply(tmp_path):

@@ -89,6 +89,14 @@ def farthest_points(
     return chosen
 
 
+def fan_triangles(sizes: Int[np.ndarray, " p"]) -> Int[np.ndarray, "f 3"]:
+    """Triangles for polygons of these sizes, as places in the list of all their corners."""
+    fans = np.maximum(sizes - 2, 0)
+    first = np.repeat(sizes.cumsum() - sizes, fans)
+    second = first + 1 + np.arange(fans.sum()) - np.repeat(fans.cumsum() - fans, fans)
+    return np.stack([first, second, second + 1], 1)
+
+
 def mesh_normals(
     points: Float[np.ndarray, "n 3"], faces: Int[np.ndarray, "f 3"]
 ) -> Float[np.ndarray, "n 3"]:

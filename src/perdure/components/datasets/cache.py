@@ -17,6 +17,7 @@ PREPARATION_CODE = (
     "components/datasets/scannet.py",
     "components/scans/fingerprint.py",
     "components/scans/formats.py",
+    "components/scans/obj.py",
     "components/scans/ply.py",
     "components/scans/ply_file.py",
     "components/scans/prepare.py",

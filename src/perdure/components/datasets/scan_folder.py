@@ -16,7 +16,8 @@ from pydantic import (
 )
 
 from perdure.components.datasets.base import MAX_SCANS_A_SCENE, Changes, Episode, ScanDataset, Scene
-from perdure.components.scans.formats import companions, read_scan
+from perdure.components.scans.formats import read_scan
+from perdure.components.scans.obj import companions
 from perdure.core.config import Config, parse, read_yaml
 from perdure.core.records import Scan
 

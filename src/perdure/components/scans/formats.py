@@ -1,8 +1,6 @@
 """Scans in any supported format. Each is loaded as the PLY that holds the same content."""
 
 import logging
-import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 import numpy as np
 from plyfile import PlyData
 
+from perdure.components.scans.obj import GREY, read_obj
 from perdure.components.scans.ply import scan_of
 from perdure.components.scans.ply_file import MAX_ROWS, load_ply, make_ply
 from perdure.core.errors import InputError
@@ -28,7 +27,7 @@ def read_scan(path: Path, *, labelled: bool = True) -> Scan:
 def load_scan_file(path: Path, texture: Path | None = None) -> PlyData:
     """`texture` is the image for an OBJ, in place of the one that its material names."""
     loaders: dict[str, Callable[[Path], PlyData]] = {
-        ".obj": lambda path: _load_obj(path, texture),
+        ".obj": lambda path: _mesh(*read_obj(path, texture)),
         ".glb": _load_glb,
         ".pcd": _load_pcd,
         ".las": _load_las,
@@ -49,20 +48,6 @@ def load_scan_file(path: Path, texture: Path | None = None) -> PlyData:
         raise InputError(
             f"{path} is not a whole {suffix[1:].upper()} file: {error}. Export or copy it again."
         ) from error
-
-
-def companions(path: Path) -> list[str]:
-    """The material files and textures that an OBJ names and that exist, from its folder."""
-
-    def named(file: Path, keyword: bytes) -> list[str]:
-        found = re.findall(rb"^\s*%b\s+(.+?)\s*$" % keyword, file.read_bytes(), re.I | re.M)
-        names = (os.fsdecode(name).replace("\\", "/") for name in found)
-        return [name for name in names if (path.parent / name).is_file()]
-
-    if path.suffix.lower() != ".obj" or not path.is_file():
-        return []
-    materials = named(path, b"mtllib")
-    return [*materials, *(name for m in materials for name in named(path.parent / m, b"map_Kd"))]
 
 
 def _check_count(promised: int, found: int) -> None:
@@ -121,50 +106,24 @@ def _storable(columns: _Columns) -> _Columns:
     }
 
 
-def _load_obj(path: Path, texture: Path | None) -> PlyData:
-    import trimesh
-    from scipy.spatial import KDTree
-
-    # trimesh splits vertices at seams and drops loose ones, and its `maintain_order` mixes up
-    # texture coordinates. So the file's own vertices are read here, and matched by position.
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = [line for line in file if line.startswith(("v ", "v\t"))]
-    if not lines:
-        raise ValueError("it has no vertices")
-    own = np.loadtxt(lines, usecols=(1, 2, 3), ndmin=2)
-    scene = trimesh.load_scene(path, "obj", process=False, skip_materials=texture is not None)
-    points, colors, faces = _join(list(scene.geometry.values()), texture)
-    if not np.array_equal(points, own, equal_nan=True):
-        finite = np.nan_to_num(points), np.nan_to_num(own)
-        faces = KDTree(finite[1]).query(finite[0])[1][faces]
-        colors = None if colors is None else colors[KDTree(finite[0]).query(finite[1])[1]]
-    return _mesh(own, colors, faces)
-
-
 def _load_glb(path: Path) -> PlyData:
     import trimesh
 
-    return _mesh(*_join(trimesh.load_scene(path, "glb", process=False).dump(), None))
-
-
-def _join(
-    parts: list[Any], texture: Path | None
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+    parts = trimesh.load_scene(path, "glb", process=False).dump()
     if not parts:
         raise ValueError("it has no vertices")
     colors, faces, count, colored = [], [], 0, False
     for part in parts:
-        own = _vertex_colors(part, texture)
+        own = _vertex_colors(part)
         colored |= own is not None
-        colors.append(np.full((len(part.vertices), 3), 128, np.uint8) if own is None else own)
+        colors.append(np.full((len(part.vertices), 3), GREY, np.uint8) if own is None else own)
         faces.append(np.asarray(getattr(part, "faces", np.empty((0, 3), int))) + count)
         count += len(part.vertices)
     points = np.concatenate([part.vertices for part in parts])
-    return points, np.concatenate(colors) if colored else None, np.concatenate(faces)
+    return _mesh(points, np.concatenate(colors) if colored else None, np.concatenate(faces))
 
 
-def _vertex_colors(part: Any, texture: Path | None) -> np.ndarray | None:
-    from PIL import Image
+def _vertex_colors(part: Any) -> np.ndarray | None:
     from trimesh.visual import uv_to_color
 
     visual = part.visual
@@ -175,12 +134,8 @@ def _vertex_colors(part: Any, texture: Path | None) -> np.ndarray | None:
         top = 1 if colors.dtype.kind == "f" else np.iinfo(colors.dtype).max
         colors = np.round(colors * (255 / top))
     else:
-        image = getattr(visual.material, "image", None)
-        image = getattr(visual.material, "baseColorTexture", image)
-        if texture is not None and texture.is_file():
-            image = Image.open(texture)
-        # Where an image is missing, trimesh puts in a grey one of two by two.
-        if image is None or visual.uv is None or image.size == (2, 2):
+        image = getattr(visual.material, "baseColorTexture", None)
+        if image is None or visual.uv is None:
             return None
         colors = uv_to_color(visual.uv, image)
     return np.asarray(colors[:, :3], np.uint8) if len(colors) == len(part.vertices) else None

@@ -7,6 +7,7 @@ import numpy as np
 from plyfile import PlyData
 
 from perdure.core.errors import InputError
+from perdure.core.geometry import fan_triangles
 from perdure.core.records import Scan
 
 _COLORS = (
@@ -103,12 +104,8 @@ def _triangles(ply: PlyData, vertices: int, path: Path) -> np.ndarray | None:
     if not lists:
         return None
     if lists[0].dtype == object:
-        corners = np.concatenate(lists[0])
-        sizes = np.fromiter(map(len, lists[0]), np.int64)
-        fans = np.maximum(sizes - 2, 0)
-        first = np.repeat(sizes.cumsum() - sizes, fans)
-        second = first + 1 + np.arange(fans.sum()) - np.repeat(fans.cumsum() - fans, fans)
-        faces: np.ndarray = corners[np.stack([first, second, second + 1], 1)].astype(np.int64)
+        corners = fan_triangles(np.fromiter(map(len, lists[0]), np.int64))
+        faces: np.ndarray = np.concatenate(lists[0])[corners].astype(np.int64)
     else:
         faces = np.array(lists[0], np.int64)
     if not len(faces):
