@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 
 from perdure.components.datasets.inspection import inspect_dataset
 from perdure.components.datasets.layouts import open_scans
+from perdure.components.datasets.scan_folder import ScanFolder
 from perdure.components.validation import Inspection, Rule, Suite, validate
 from perdure.core.errors import InputError, PerdureError
 from perdure.core.geometry import rotation
@@ -155,3 +157,22 @@ def test_a_measurement_that_is_nan_cannot_pass(tmp_path):
     suite = Suite("s", [{"value": float("nan")}], [Rule("r", "", "value", str, high=1)])
     with pytest.raises(PerdureError, match="could not be measured"):
         validate(Inspection([suite], {}), (), tmp_path)
+
+
+def test_only_changed_scenes_are_read_again(own_rooms, tmp_path, monkeypatch):
+    def inspect():
+        read.clear()
+        return inspect_dataset(open_scans(own_rooms), True, tmp_path / "record.json")
+
+    read, original = [], ScanFolder.read
+    monkeypatch.setattr(ScanFolder, "read", lambda *a: read.append(a[1]) or original(*a))
+    first = inspect()
+    assert (inspect(), read) == (first, [])
+    times = (scan := own_rooms / "val001" / "1.ply").stat()
+    with_nan(scan)
+    os.utime(scan, ns=(times.st_atime_ns, times.st_mtime_ns))
+    with editing_index(own_rooms) as index:
+        index["scenes"]["train000"]["split"] = "val"
+    changed = inspect()
+    assert {name.partition("/")[0] for name in read} == {"train000", "val001"}
+    assert changed == inspect_dataset(open_scans(own_rooms), True) != first

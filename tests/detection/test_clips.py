@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from perdure.components.clips.dataset import ClipDataset
+from perdure.components.clips.inspection import inspect_clips
 from perdure.components.clips.labelling import LabelConfig, Thing, annotate, clip_spans, look
 from perdure.components.clips.pictures import read_depth, read_integers
 from perdure.components.clips.render import Surface, World
@@ -165,6 +166,25 @@ def depth_in_centimetres(folder):
 def test_the_checks_name_the_fault(rule, damage, own_clips, run):
     damage(own_clips)
     assert rule in [problem["rule"] for problem in run("check", own_clips, status=2)["problems"]]
+
+
+@pytest.mark.parametrize("damage", [depth_in_centimetres, change("images", "pose", np.linalg.inv)])
+def test_remembered_checks_follow_pictures_and_labels(damage, own_clips, tmp_path):
+    def rows(record):
+        return inspect_clips(ClipDataset.open(own_clips), True, record).suites[0].rows
+
+    before = rows(record := tmp_path / "record.json")
+    damage(own_clips)
+    assert rows(record) == rows(None) != before
+
+
+def test_extra_clips_are_checked_where_they_lie(clips, own_clips):
+    whole = ClipDataset.open(clips).mixed(ClipDataset.open(own_clips))
+    (own_clips / "train0001/0-00000.jpg").write_bytes(b"half a copy")
+    faults = {row["_unreadable"] for row in inspect_clips(whole, True, None).suites[0].rows}
+    assert [fault.partition(" ")[0] for fault in faults - {""}] == [
+        str(own_clips / "train0001/0-00000.jpg")
+    ]
 
 
 def test_omni3ds_own_layout_loads_as_clips_of_one_frame(own_clips, run):

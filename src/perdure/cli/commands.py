@@ -117,7 +117,9 @@ def _retrain_in(workspace: Workspace, overrides: Sequence[str]) -> Result:
 def _options(arguments: Namespace, *common: str) -> dict[str, Any]:
     """The options that were given, and that are the task's to understand."""
     given = {
-        name: value for name, value in vars(arguments).items() if value not in (None, False, [])
+        name: value
+        for name, value in vars(arguments).items()
+        if value is not None and value is not False and value != []
     }
     return {name: given[name] for name in given.keys() - {"command", "json", "model", *common}}
 

@@ -1,6 +1,7 @@
 """The commands for looking at results: the web app, and reports as single files."""
 
 from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
 from perdure.cli.result import Result
@@ -32,7 +33,7 @@ def report(arguments: Namespace) -> Result:
         workspace = Workspace.current()
         registry = Registry(workspace)
         runs = [find_run(registry, subject) for subject in subjects]
-        with workspace.data_lock():
+        with nullcontext() if arguments.no_scene else workspace.data_lock():
             exam = None if arguments.no_scene else current_exam(workspace)
             page = report_runs(registry, workspace.settings()[0], runs, exam)
     write_text(out, page)

@@ -8,7 +8,7 @@ import numpy as np
 
 from perdure.components.cost import Cost
 from perdure.components.settings import GateConfig, SteadyGateConfig
-from perdure.metrics.bootstrap import Difference, Key, Scores, compare
+from perdure.metrics.bootstrap import Difference, Key, Paired, Scores
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,13 @@ def judge(
     """
     checks = [_unseen(leaks), _floor(policy, challenger)]
     if champion is not None:
-        differences = compare(
-            champion, challenger, draws=policy.draws, confidence=policy.confidence
-        )
+        paired = Paired(champion, challenger, policy.draws)
+        differences = paired.differences(policy.confidence)
         scenes = len(challenger.scenes)
         if isinstance(policy, SteadyGateConfig) and _applies(differences.get((policy.jitter,))):
             # There are two ways to win, which share the chance of winning by luck.
             strict = policy.model_copy(update={"confidence": (1 + policy.confidence) / 2})
-            both = compare(champion, challenger, draws=policy.draws, confidence=strict.confidence)
-            checks += _better_or_steadier(strict, both, scenes)
+            checks += _better_or_steadier(strict, paired.differences(strict.confidence), scenes)
         else:
             checks.append(_better(policy, differences.get((policy.metric,)), scenes))
         checks += _regressions(policy, differences, champion.slices(), challenger.slices())

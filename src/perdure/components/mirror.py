@@ -1,6 +1,7 @@
 """Keeping a workspace's `data` equal to its source, which is only ever read."""
 
 import os
+import posixpath
 import shutil
 import time
 from collections.abc import Callable
@@ -11,10 +12,8 @@ from perdure.components.settings import EXTRA, Settings
 from perdure.components.task import Dataset, open_dataset
 from perdure.components.workspace import Workspace
 from perdure.core.errors import BusyError, InputError
-from perdure.core.files import file_digest, read_cached_json, replacing, write_json
+from perdure.core.files import Stamp, file_digest, read_cached_json, replacing, stamp, write_json
 from perdure.core.progress import progress_bar
-
-_Stamp = list[int]
 
 
 @dataclass(frozen=True)
@@ -35,34 +34,28 @@ class Changes:
         return " and ".join(parts)
 
 
-def _stamp(path: Path) -> _Stamp:
-    """Changes with the content. Unlike mtime, ctime cannot be set back by a copying tool."""
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-
-
-def _source_files(workspace: Workspace, datasets: dict[str, Dataset]) -> dict[str, Path] | None:
-    """Where each file of `data` comes from, or None if `data` is itself the source."""
+def _is_own_source(workspace: Workspace, datasets: dict[str, Dataset]) -> bool:
     in_place = {d.root.resolve() == (workspace.data / to).resolve() for to, d in datasets.items()}
-    if in_place == {True}:
-        return None
-    if True in in_place:
+    if len(in_place) > 1:
         raise InputError(
             f"Either keep both datasets outside {workspace.data}, or set data.source to `data` "
             f"and data.extra to `data/{EXTRA}`."
         )
+    return True in in_place
+
+
+def _source_files(datasets: dict[str, Dataset], copied: bool) -> dict[str, str]:
+    """Where each file of `data` comes from. Text is several times faster than `Path`."""
     files = {}
     for folder, dataset in datasets.items():
         for name in dataset.files():
-            inside = Path(os.path.normpath(name))
-            if inside.is_absolute() or ".." in inside.parts:
+            inside = posixpath.normpath(name)
+            if copied and inside.partition("/")[0] in ("", ".."):
                 raise InputError(
                     f"{name} lies outside {dataset.root}, so it cannot be versioned with the "
                     "dataset. Move it or link to it in there, and list it by a relative path."
                 )
-            # A missing file is left for validation, which names its scene.
-            if (dataset.root / inside).is_file():
-                files[(folder / inside).as_posix()] = dataset.root / inside
+            files[posixpath.join(folder, inside)] = posixpath.join(dataset.root, inside)
     return files
 
 
@@ -73,14 +66,14 @@ class Mirror:
         self.datasets = datasets
         self.notes = [note for dataset in datasets.values() for note in dataset.notes]
         """What the sources lack or hold back, which the copy can no longer tell."""
-        files = _source_files(workspace, datasets)
-        self._is_source, self._files = files is None, files or {}
+        self._is_source = _is_own_source(workspace, datasets)
+        self._files = _source_files(datasets, not self._is_source)
         self._source, self._copy = settings.data.source, workspace.data
         self._record = workspace.internal / "mirror.json"
-        self._equal: dict[str, list[_Stamp]] = read_cached_json(self._record)
+        self._equal: dict[str, list[Stamp | None]] = read_cached_json(self._record)
         """The stamps that the source and the copy of each file had when last found equal."""
-        self._originals = [d.root / name for d in self.datasets.values() for name in d.files()]
-        self._seen = {path: _stamp(path) for path in self._originals if path.is_file()}
+        self._seen = {name: own for name, path in self._files.items() if (own := stamp(path))}
+        """A missing file is left for validation, which names its scene."""
 
     def quiet_seconds(self) -> float:
         """The time since a file of the source was last written."""
@@ -89,23 +82,27 @@ class Mirror:
 
     def require_unchanged(self) -> None:
         """Only the source as it was when this looked at it may be versioned."""
-        for path in self._originals:
-            if self._seen.get(path) != (_stamp(path) if path.is_file() else None):
+        for name, path in self._files.items():
+            if self._seen.get(name) != stamp(path):
                 raise BusyError(f"{path} is still being written. Run again later.")
 
     def changes(self) -> Changes:
         if self._is_source:
             return Changes([], [])
-        files = (path for path in self._copy.rglob("*") if path.is_file())
-        held = {path.relative_to(self._copy).as_posix() for path in files}
-        copied = [name for name in self._files if name not in held or not self._is_equal(name)]
-        return Changes(copied, sorted(held.difference(self._files)))
+        held = {
+            f"{folder}/{name}".removeprefix(f"{self._copy}/")
+            for folder, _, names in os.walk(self._copy)
+            for name in names
+        }
+        copied = [name for name in self._seen if name not in held or not self._is_equal(name)]
+        return Changes(copied, sorted(held.difference(self._seen)))
 
     def _is_equal(self, name: str) -> bool:
-        pair = self._files[name], self._copy / name
-        stamps = [_stamp(path) for path in pair]
+        stamps = [self._seen[name], stamp(f"{self._copy}/{name}")]
         if self._equal.get(name) != stamps:
-            if stamps[0][0] != stamps[1][0] or file_digest(pair[0]) != file_digest(pair[1]):
+            if len({own and own[0] for own in stamps}) > 1 or (
+                file_digest(Path(self._files[name])) != file_digest(self._copy / name)
+            ):
                 return False
             self._equal[name] = stamps
         return True
@@ -115,7 +112,7 @@ class Mirror:
         changes = self.changes()
         for name in (*changes.copied, *changes.removed):
             path = self._copy / name
-            ours = not path.exists() or self._equal.get(name, [None, None])[1] == _stamp(path)
+            ours = not path.exists() or self._equal.get(name, [None, None])[1] == stamp(path)
             if not ours and not path.name.startswith(".") and not is_versioned(path):
                 raise InputError(
                     f"{path} was changed or added by hand, but {self._copy} is only a copy of "
@@ -127,10 +124,10 @@ class Mirror:
                 (self._copy / name).unlink()
                 self._equal.pop(name, None)
             for name in progress_bar("Copying data", len(changes.copied), changes.copied):
-                stamp = _stamp(self._files[name])
+                before = stamp(self._files[name])
                 with replacing(self._copy / name) as scratch:
                     shutil.copyfile(self._files[name], scratch)
-                self._equal[name] = [stamp, _stamp(self._copy / name)]
+                self._equal[name] = [before, stamp(self._copy / name)]
         finally:
             write_json(self._record, self._equal, indent=None)
         self.require_unchanged()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from perdure.components.bundle import Bundle
 from perdure.components.mirror import Mirror
-from perdure.components.versioning import CONFIGURE, open_pipeline
+from perdure.components.versioning import CONFIGURE, DATA, open_pipeline
 from perdure.components.workspace import Workspace
 
 
@@ -15,13 +15,14 @@ def plan(workspace: Workspace, overrides: Sequence[str]) -> dict[str, list[str]]
     changes = Mirror(workspace, settings).changes()
     with open_pipeline(workspace) as pipeline:
         steps = {"version": [f"in the source, {changes}"] if changes else []}
-        if not changes and pipeline.data_changed():
+        status = pipeline.status()
+        if not changes and (DATA in status or not (workspace.root / DATA).exists()):
             steps["version"].append("data differs from data.dvc")
         graph = pipeline.graph()
         for name, needs in graph.items():
             if name != CONFIGURE:
                 earlier = [need for need in needs if need != CONFIGURE] or ["version"]
-                steps[name] = pipeline.reasons(name, resolved) or [
+                steps[name] = pipeline.reasons(name, resolved, status) or [
                     f"if {need} changes its output" for need in earlier if steps[need]
                 ]
     if any(steps[name] for name in graph if name != CONFIGURE):

@@ -143,9 +143,9 @@ def current_exam(workspace: Workspace) -> Exam:
     return exam
 
 
-def gate_latest(workspace: Workspace, task: AnyTask, settings: Settings, via: str) -> Outcome:
+def gate_latest(registry: Registry, exam: Exam, via: str) -> Outcome:
     """Register the model that the pipeline last made, and judge it unless that was done."""
-    registry, exam = Registry(workspace), latest_exam(workspace, task, settings)
+    workspace = exam.workspace
     version = registry.register(Bundle.open(workspace.artifacts / "model"))
     outputs = [read_json(workspace.artifacts / f"{name}.json") for name in ("scores", "metrics")]
     exam.record(version.run, *outputs)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from perdure.components import drift
-from perdure.components.promotion import gate_latest
+from perdure.components.promotion import gate_latest, latest_exam
 from perdure.components.registry import Registry
 from perdure.components.reports.saving import REPORT, report_runs
 from perdure.components.workspace import Workspace
@@ -28,9 +28,10 @@ def conclude(
 ) -> dict[str, Any]:
     """Take the pipeline's model through the gate, and say what the retraining came to."""
     task, settings = workspace.configured()
-    outcome = gate_latest(workspace, task, settings, via)
+    registry = Registry(workspace)
+    outcome = gate_latest(registry, latest_exam(workspace, task, settings), via)
     if outcome.judged:
-        registry, rival = Registry(workspace), outcome.version.verdict()["champion"]
+        rival = outcome.version.verdict()["champion"]
         runs = [
             registry.get(str(number)).run for number in (rival, outcome.version.number) if number
         ]

@@ -18,21 +18,25 @@ _SHORTEST_ID = 6
 _TAGS = ("kind", "error", "data_hash", "code_digest", PARENT, STOPPED)
 
 
-def list_runs(registry: Registry, metrics: Sequence[str]) -> list[dict[str, Any]]:
-    """Every run, the newest first."""
-    tracker = registry.tracker
-    experiment, values = int(tracker.experiment), defaultdict[str, dict[str, Any]](dict)
+def list_runs(
+    registry: Registry, metrics: Sequence[str], only: Sequence[Run] | None = None
+) -> list[dict[str, Any]]:
+    """Every run, or only some, the newest first."""
+    tracker, values = registry.tracker, defaultdict[str, dict[str, Any]](dict)
+    which, chosen = "r.experiment_id = :id", dict[str, object](id=int(tracker.experiment))
+    if only is not None:
+        which, chosen = "r.run_uuid IN :ids", {"ids": [run.id for run in only]}
     for table, keys in (("tags", _TAGS), ("latest_metrics", metrics)):
         query = (
             f"SELECT t.run_uuid, t.key, t.value FROM runs r JOIN {table} t ON t.run_uuid = "
-            "r.run_uuid WHERE r.experiment_id = :id AND t.key IN :keys"
+            f"r.run_uuid WHERE {which} AND t.key IN :keys"
         )
-        for run_id, key, value in tracker.select(query, id=experiment, keys=list(keys)):
+        for run_id, key, value in tracker.select(query, **chosen, keys=list(keys)):
             values[run_id][key] = value
     query = "SELECT run_id, version FROM model_versions WHERE name = :name"
     versions = dict(map(tuple, tracker.select(query, name=registry.name)))
     query = (
-        "SELECT run_uuid, name, status, start_time, end_time FROM runs WHERE experiment_id = :id "
+        f"SELECT run_uuid, name, status, start_time, end_time FROM runs r WHERE {which} "
         "AND lifecycle_stage = 'active' ORDER BY start_time DESC"
     )
     return [
@@ -50,7 +54,7 @@ def list_runs(registry: Registry, metrics: Sequence[str]) -> list[dict[str, Any]
             "code": own.get("code_digest"),
             "metrics": {metric: own.get(metric) for metric in metrics},
         }
-        for run_id, name, status, start, end in tracker.select(query, id=experiment)
+        for run_id, name, status, start, end in tracker.select(query, **chosen)
         for own in [values[run_id]]
     ]
 
@@ -82,7 +86,7 @@ def _differing(documents: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 def compare_runs(registry: Registry, task: AnyTask, runs: Sequence[Run]) -> dict[str, Any]:
     """What differs between runs, and each later one's paired gain over the first."""
-    listed = {run["run_id"]: run for run in list_runs(registry, task.headline)}
+    listed = {run["run_id"]: run for run in list_runs(registry, task.headline, runs)}
     code = [{k[5:]: v for k, v in run.tags.items() if k.startswith("code_")} for run in runs]
     return {
         "runs": [listed[run.id] for run in runs],

@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
@@ -120,7 +121,7 @@ class Task(ABC, Generic[_Settings, _Dataset]):
 
     @abstractmethod
     def mix(self, dataset: _Dataset, extra: _Dataset) -> _Dataset:
-        """`dataset`, with the training split of `extra`, which lies in its folder `extra`."""
+        """`dataset`, with the training split of `extra`, as if that lay in its folder `extra`."""
 
     @abstractmethod
     def default_preset(self, dataset: _Dataset) -> str: ...
@@ -129,8 +130,13 @@ class Task(ABC, Generic[_Settings, _Dataset]):
     def generate(self, folder: Path, overrides: Sequence[str]) -> None: ...
 
     @abstractmethod
-    def inspect(self, dataset: _Dataset, for_training: bool) -> Inspection:
-        """Measure the data, and state what is expected of the measurements."""
+    def inspect(
+        self, dataset: _Dataset, for_training: bool, record: Path | None = None
+    ) -> Inspection:
+        """Measure the data, and state what is expected of the measurements.
+
+        They may be remembered in the file `record`.
+        """
 
     @abstractmethod
     def prepare(
@@ -210,6 +216,7 @@ class Task(ABC, Generic[_Settings, _Dataset]):
 AnyTask = Task[Any, Any]
 
 
+@cache
 def all_tasks() -> dict[str, AnyTask]:
     return {entry.name: entry.load()() for entry in metadata.entry_points(group="perdure.tasks")}
 

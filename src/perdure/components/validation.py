@@ -10,7 +10,7 @@ from perdure.components.settings import Settings
 from perdure.components.task import AnyTask, Dataset
 from perdure.components.workspace import Workspace
 from perdure.core.errors import InputError, PerdureError
-from perdure.core.files import write_json, write_text
+from perdure.core.files import value_digest, write_json, write_text
 from perdure.core.progress import say
 
 Row = Mapping[str, Any]
@@ -104,7 +104,8 @@ def require_valid(
     workspace: Workspace, task: AnyTask, settings: Settings, dataset: Dataset
 ) -> dict[str, Any]:
     """The report on data that is fit to train on. Other data raises."""
-    inspection = task.inspect(dataset, for_training=True)
+    record = workspace.internal / "measured" / f"{value_digest(str(dataset.root))[:16]}.json"
+    inspection = task.inspect(dataset, True, record)
     report = validate(inspection, settings.check.waive, workspace.reports / "validation")
     for remark in remarks(report):
         say(remark)

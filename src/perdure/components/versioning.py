@@ -24,6 +24,10 @@ FLOW_PID = "PERDURE_FLOW_PID"
 CONFIGURE = "configure"
 """The stage in whose place the flow writes the settings, so that it can override some."""
 
+DATA = "data.dvc"
+
+Status = Mapping[str, list[Any]]
+
 _SHARED = "perdure-shared"
 _SETTINGS = "artifacts/settings.yaml"
 
@@ -34,13 +38,17 @@ class Pipeline:
     def __init__(self, workspace: Workspace, repo: Any) -> None:
         self._workspace, self._repo = workspace, repo
 
+    def status(self, *targets: str) -> Status:
+        """What DVC finds out of date, among some stages or all."""
+        return dict(self._repo.status(list(targets)))
+
     def version(self, mirror: Mirror) -> Changes:
         """Copy what changed in the source, and record the data's hash in `data.dvc`."""
         with self._workspace.data_lock():
             changes = mirror.update(self._is_versioned)
             for note in mirror.notes if changes else ():
                 say(note)
-            if changes or self.data_changed():
+            if changes or not (self._workspace.root / DATA).exists() or self.status(DATA):
                 self._repo.add("data")
         return changes
 
@@ -48,11 +56,6 @@ class Pipeline:
         from dvc_data.hashfile.hash import file_md5
 
         return bool(self._repo.cache.local.exists(file_md5(str(path), name="md5")))
-
-    def data_changed(self) -> bool:
-        return not (self._workspace.root / "data.dvc").exists() or bool(
-            self._repo.status(["data.dvc"])
-        )
 
     def graph(self) -> dict[str, list[str]]:
         """Each stage of `dvc.yaml` with the stages that it needs, in an order that can run."""
@@ -67,7 +70,7 @@ class Pipeline:
     def configure(self, overrides: Sequence[str]) -> None:
         """Write the settings of this run. Overridden ones are left for `dvc repro` to undo."""
         self._workspace.configure(overrides)
-        if not overrides:
+        if not overrides and self.status(CONFIGURE):
             self._repo.commit(CONFIGURE, force=True)
 
     def run(self, name: str) -> bool:
@@ -115,7 +118,7 @@ class Pipeline:
                 "memory, lower the batch size. Stages that finished are kept for the next run."
             ) from error
 
-    def reasons(self, name: str, settings: Mapping[str, Any]) -> list[str]:
+    def reasons(self, name: str, settings: Mapping[str, Any], status: Status) -> list[str]:
         """Why a stage's last run would not do for these settings and the files as they are."""
         lock = self._workspace.root / "dvc.lock"
         last = (read_yaml(lock)["stages"] if lock.exists() else {}).get(name)
@@ -127,7 +130,7 @@ class Pipeline:
             for key, value in before.items()
             if after.get(key) != value
         ]
-        for entry in self._repo.status([name]).get(name, []):
+        for entry in status.get(name, []):
             if isinstance(entry, str):
                 reasons.append(entry)
             else:

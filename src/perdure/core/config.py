@@ -4,6 +4,7 @@ import copy
 import difflib
 import io
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,13 +31,20 @@ def read_yaml(path: Path, *, typed: bool = True) -> dict[str, Any]:
     if path.stat().st_size > MAX_YAML_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_YAML_BYTES >> 20} MB for a YAML file.")
     try:
-        document = YAML(typ="safe" if typed else "base", pure=True).load(path)
+        document = _load(path.read_bytes(), "safe" if typed else "base")
     except YAMLError as error:
-        cause = " ".join(str(error).split("To suppress this check")[0].split())
+        words = str(error).split("To suppress this check")[0].replace('in "<file>",', "on").split()
+        cause = " ".join(words)
         raise InputError(f"{path} is not valid YAML: {cause}. Correct that line.") from error
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold `key: value` lines, but is empty or a plain list.")
-    return document
+    return copy.deepcopy(document)
+
+
+@lru_cache(8)
+def _load(content: bytes, kind: str) -> Any:
+    """Parsing is slow, and one command reads the same few files many times."""
+    return YAML(typ=kind, pure=True).load(io.BytesIO(content))
 
 
 def to_yaml(document: Mapping[str, Any]) -> str:

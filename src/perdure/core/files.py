@@ -2,16 +2,20 @@
 
 import hashlib
 import json
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from perdure.core.errors import BusyError, InputError
 from perdure.core.progress import say
+
+Stamp = list[int]
 
 
 @contextmanager
@@ -54,6 +58,19 @@ def inside(folder: Path, name: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts:
         raise InputError(f"The file name '{name}' leads outside its folder. Rename the file.")
     return folder / name
+
+
+def stamp(path: Path | str) -> Stamp | None:
+    """Changes with a file's content, and is None where there is no file.
+
+    Unlike mtime, ctime cannot be set back by a copying tool.
+    """
+    try:
+        status = os.stat(path)  # noqa: PTH116  (A Path costs more to make than this call.)
+    except (OSError, ValueError):
+        return None
+    times = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return times if S_ISREG(status.st_mode) else None
 
 
 def file_digest(path: Path) -> str:

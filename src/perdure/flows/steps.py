@@ -56,7 +56,7 @@ def _stage(workspace: Workspace, name: str, overrides: list[str]) -> bool:
         if name == CONFIGURE:
             pipeline.configure(overrides)
             return False
-        reasons = pipeline.reasons(name, workspace.resolved(overrides))
+        reasons = pipeline.reasons(name, workspace.resolved(overrides), pipeline.status(name))
         say(f"{name}: {'; '.join(reasons) or 'up to date'}")
         return pipeline.run(name)
 

@@ -115,19 +115,30 @@ def compare(
     Each bound is the wider of the percentile bound and the Student bound, and is infinite
     over a single scene.
     """
-    if champion.scenes != challenger.scenes:
-        raise InputError("the two models were scored on different scenes. Score both on one set.")
-    count = len(champion.scenes)
-    weights = resample(count, draws, seed)
-    old, new = champion.measure(weights), challenger.measure(weights)
-    differences = {}
-    for key in (key for key in old if key in new):
-        gains = new[key] - old[key]
-        drawn, low, high = gains[1:][~np.isnan(gains[1:])], -np.inf, np.inf
-        if count > 1 and len(drawn):
-            critical = _critical_value(count, 1 - confidence)
-            low, high = _percentiles(drawn, critical)
-            margin = critical * drawn.std()
-            low, high = min(low, gains[0] - margin), max(high, gains[0] + margin)
-        differences[key] = Difference(*map(float, (old[key][0], new[key][0], low, high)))
-    return differences
+    return Paired(champion, challenger, draws, seed).differences(confidence)
+
+
+class Paired:
+    """Two models' metrics on the same resamples, from which bounds of any confidence follow."""
+
+    def __init__(self, champion: Scores, challenger: Scores, draws: int, seed: int = 0) -> None:
+        if champion.scenes != challenger.scenes:
+            raise InputError(
+                "the two models were scored on different scenes. Score both on one set."
+            )
+        self._count = len(champion.scenes)
+        weights = resample(self._count, draws, seed)
+        self._old, self._new = champion.measure(weights), challenger.measure(weights)
+
+    def differences(self, confidence: float) -> dict[Key, Difference]:
+        old, new, differences = self._old, self._new, {}
+        for key in (key for key in old if key in new):
+            gains = new[key] - old[key]
+            drawn, low, high = gains[1:][~np.isnan(gains[1:])], -np.inf, np.inf
+            if self._count > 1 and len(drawn):
+                critical = _critical_value(self._count, 1 - confidence)
+                low, high = _percentiles(drawn, critical)
+                margin = critical * drawn.std()
+                low, high = min(low, gains[0] - margin), max(high, gains[0] + margin)
+            differences[key] = Difference(*map(float, (old[key][0], new[key][0], low, high)))
+        return differences

@@ -11,6 +11,7 @@ from perdure.components.clips.omni3d import Labels, read_labels
 from perdure.components.datasets import layouts
 from perdure.components.settings import EXTRA
 from perdure.core.errors import InputError
+from perdure.core.files import inside
 from perdure.metrics.detections import Frames
 
 HINT = "an Omni3D JSON file, or a folder with a train.json and a val.json"
@@ -40,6 +41,7 @@ class ClipDataset:
     whole: bool = False
     """A single file is scored whole, whichever split is asked for."""
     notes: list[str] = field(default_factory=list)
+    extra_root: Path | None = None
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -61,6 +63,12 @@ class ClipDataset:
         images = (image for labels in self.splits.values() for image in labels.images)
         return list(dict.fromkeys([*self.index, *(name for i in images for name in i.files())]))
 
+    def locate(self, name: str) -> Path:
+        """Where one of `files` lies."""
+        if self.extra_root is not None and name.startswith(f"{EXTRA}/"):
+            return inside(self.extra_root, name.removeprefix(f"{EXTRA}/"))
+        return inside(self.root, name)
+
     def split(self, name: str) -> Labels:
         if self.whole:
             return next(iter(self.splits.values()))
@@ -72,7 +80,7 @@ class ClipDataset:
         return self.splits[name]
 
     def mixed(self, extra: "ClipDataset") -> Self:
-        """With the training clips of a dataset that lies in the folder `extra`."""
+        """With the training clips of another dataset, named as if in the folder `extra`."""
         prefix, labels = f"{EXTRA}/", extra.split("train")
         keys = {name.casefold(): key for key, name in self.classes.items()}
         classes = dict(self.classes)
@@ -92,7 +100,8 @@ class ClipDataset:
         boxes = replace(labels.boxes, labels=np.array(renamed, int))
         train = Labels.join([self.split("train"), replace(labels, images=images, boxes=boxes)])
         index = [*self.index, *(prefix + name for name in extra.index)]
-        return replace(self, classes=classes, splits=self.splits | {"train": train}, index=index)
+        splits = self.splits | {"train": train}
+        return replace(self, classes=classes, splits=splits, index=index, extra_root=extra.root)
 
 
 def _merged(classes: dict[int, str], own: dict[int, str], file: Path) -> dict[int, str]:

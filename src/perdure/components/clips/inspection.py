@@ -1,6 +1,7 @@
 """What is measured of clips, and what is expected of the measurements."""
 
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,11 @@ from perdure.components.clips.dataset import ClipDataset
 from perdure.components.clips.labelling import within
 from perdure.components.clips.omni3d import Image, Labels
 from perdure.components.clips.pictures import nearest, read_color, read_depth, read_integers, scaled
+from perdure.components.measurements import measure_parts
 from perdure.components.validation import Inspection, Rule, Suite
 from perdure.core import boxes
 from perdure.core.errors import InputError
-from perdure.core.files import file_digest, inside
-from perdure.core.progress import map_threads
+from perdure.core.files import file_digest, stamp
 
 MAX_CLIP, MAX_BOXES = 10_000, 1000
 _PROBED_SIDE = 96
@@ -130,11 +131,22 @@ _DATASET_RULES = (
 )
 
 
-def inspect_clips(dataset: ClipDataset, for_training: bool) -> Inspection:
+def inspect_clips(dataset: ClipDataset, for_training: bool, record: Path | None) -> Inspection:
+    def identity(clip: tuple[str, Labels, range]) -> Any:
+        split, labels, span = clip
+        images = labels.images[span.start : span.stop]
+        roles = [(image.path, image.depth, image.instances) for image in images]
+        files = []
+        with suppress(InputError):  # A name that leads outside is reported when it is read.
+            files = [stamp(dataset.locate(name)) for image in images for name in image.files()]
+        return split, images[0].scene, images[0].clip, labels.digest([span]), roles, files
+
     clips = [
         (split, labels, span) for split, labels in dataset.splits.items() for span in labels.clips()
     ]
-    rows = map_threads(lambda clip: _measure(dataset.root, *clip), clips, "Checking clips")
+    rows = measure_parts(
+        clips, lambda clip: _measure(dataset, *clip), identity, "Checking clips", record
+    )
     lacking = [
         split
         for split in ("train", "val") * for_training
@@ -174,7 +186,7 @@ def _leaks(clips: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return list(scenes.values())
 
 
-def _measure(root: Path, split: str, labels: Labels, span: range) -> dict[str, Any]:
+def _measure(dataset: ClipDataset, split: str, labels: Labels, span: range) -> dict[str, Any]:
     images, rows = labels.images[span.start : span.stop], labels.rows(span)
     kept = rows.start + np.flatnonzero(~labels.unlearned[rows])
     frames, ids = labels.boxes.frames[kept] - span.start, labels.boxes.ids[kept]
@@ -194,9 +206,9 @@ def _measure(root: Path, split: str, labels: Labels, span: range) -> dict[str, A
     for frame, image in enumerate(images):
         own = kept[frames == frame]
         try:
-            depth, owners = _read(root, image)
+            depth, owners = _read(dataset, image)
             # Blank frames are alike by chance.
-            pictures += [file_digest(root / image.path)] * bool(len(own))
+            pictures += [file_digest(dataset.locate(image.path))] * bool(len(own))
         except InputError as error:
             faults.append(str(error))
             continue
@@ -237,17 +249,20 @@ def _is_pinhole(image: Image) -> bool:
     )
 
 
-def _read(root: Path, image: Image) -> tuple[np.ndarray | None, np.ndarray | None]:
-    if (size := read_color(inside(root, image.path)).size) != (image.width, image.height):
+def _read(dataset: ClipDataset, image: Image) -> tuple[np.ndarray | None, np.ndarray | None]:
+    path = dataset.locate(image.path)
+    if (size := read_color(path).size) != (image.width, image.height):
         raise InputError(
-            f"{root / image.path} is {size[0]} by {size[1]}, but is listed as {image.width} by "
+            f"{path} is {size[0]} by {size[1]}, but is listed as {image.width} by "
             f"{image.height}. List its size, and scale K to it."
         )
     factor = min(_PROBED_SIDE / max(size), 1)
     small = max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
     return (
-        nearest(read_depth(inside(root, image.depth)), *small) if image.depth else None,
-        nearest(read_integers(inside(root, image.instances)), *small) if image.instances else None,
+        nearest(read_depth(dataset.locate(image.depth)), *small) if image.depth else None,
+        nearest(read_integers(dataset.locate(image.instances)), *small)
+        if image.instances
+        else None,
     )
 
 

@@ -1,5 +1,6 @@
 """Omni3D's JSON files, with the fields that turn their images into clips."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -59,6 +60,21 @@ class Labels:
     def rows(self, frames: range) -> slice:
         """The boxes of some consecutive images."""
         return slice(*np.searchsorted(self.boxes.frames, [frames.start, frames.stop]).tolist())
+
+    def digest(self, clips: Sequence[range]) -> str:
+        """Of the boxes and the cameras of some clips, wherever these stand in the file."""
+        rows = np.r_[tuple(map(self.rows, clips))]
+        columns = [column[rows] for name, column in vars(self.boxes).items() if name != "frames"]
+        columns += [self.prompts[rows], self.ignored[rows], self.unlearned[rows]]
+        columns += [self.boxes.frames[self.rows(span)] - span.start for span in clips]
+        cameras = [
+            [*i.intrinsics.flat, *i.world_from_camera.flat, i.width, i.height, i.sparse]
+            for span in clips
+            for i in self.images[span.start : span.stop]
+        ]
+        return hashlib.sha256(
+            b"".join(c.tobytes() for c in (*columns, np.array(cameras)))
+        ).hexdigest()
 
     @staticmethod
     def join(parts: Sequence["Labels"]) -> "Labels":

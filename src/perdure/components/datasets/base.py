@@ -62,6 +62,10 @@ class ScanDataset(ABC):
     def scan_files(self, scan: str) -> list[str]:
         return [scan]
 
+    def locate(self, name: str) -> Path:
+        """Where one of `files` lies."""
+        return self.root / name
+
     def scan_context(self, scan: str) -> Any:
         """JSON of whatever, beside its own files, decides what `read` gives."""
         return None

@@ -2,44 +2,60 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel, computed_field
 
 from perdure.components.datasets import rules
 from perdure.components.datasets.base import Episode, ScanDataset
+from perdure.components.measurements import measure_parts
 from perdure.components.scans.fingerprint import Fingerprint, find_copies, fingerprint
 from perdure.components.scans.plausibility import Outline, Registration, floor_scores, registration
 from perdure.components.scans.prepare import MIN_POINTS
 from perdure.components.validation import Inspection, Row, Suite
 from perdure.core.errors import InputError
-from perdure.core.progress import map_threads
+from perdure.core.files import stamp
 from perdure.core.records import Scan
 from perdure.metrics.matching import MIN_VERTICES
 
 _MAX_EXTENT, _MAX_SPACING = 100.0, 0.25
 _NAMED = 3
-_PUBLISHED_ODDITIES = ("units", "up_axis", "misregistered", "class_change", "mixed_twins")
+_PUBLISHED_ODDITIES = ["units", "up_axis", "misregistered", "class_change", "mixed_twins"]
 
 
-@dataclass
-class _Findings:
+class _Findings(BaseModel):
     """What one scene's scans showed."""
 
-    files: list[Row] = field(default_factory=list)
-    geometry: list[Row] = field(default_factory=list)
-    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
-    colorless: list[str] = field(default_factory=list)
-    totals: Counter[str] = field(default_factory=Counter)
-    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
-    """Vertices, by instance and label."""
-    first_seen: dict[tuple[int, int], str] = field(default_factory=dict)
+    files: list[dict[str, Any]] = []
+    geometry: list[dict[str, Any]] = []
+    fingerprints: dict[str, list[float]] = {}
+    colorless: list[str] = []
+    totals: Counter[str] = Counter()
+    objects: list[tuple[int, int, int, str]] = []
+    """An instance, a label, how many vertices have both, and in which scan."""
+
+    @computed_field
+    def unreadable(self) -> bool:
+        return any(row["unreadable"] for row in self.files)
 
 
-def inspect_dataset(dataset: ScanDataset, for_training: bool) -> Inspection:
+def inspect_dataset(
+    dataset: ScanDataset, for_training: bool, record: Path | None = None
+) -> Inspection:
+    def identity(name: str) -> Any:
+        scene = dataset.scenes[name]
+        scans = [(scan, dataset.scan_context(scan)) for scan in scene.scans]
+        files = [(n, stamp(dataset.locate(n))) for s in scene.scans for n in dataset.scan_files(s)]
+        return name, scene.split, list(dataset.classes), dataset.is_published(name), scans, files
+
+    def measure(name: str) -> dict[str, Any]:
+        return _inspect_scene(dataset, name).model_dump()
+
     names = list(dataset.scenes)
-    results = map_threads(lambda name: _inspect_scene(dataset, name), names, "Checking scenes")
+    measured = measure_parts(names, measure, identity, "Checking scenes", record)
+    results = list(map(_Findings.model_validate, measured))
     found = dict(zip(names, results, strict=True))
     leaks = _leaks(dataset, found)
     totals = {"scenes": len(names)} | {
@@ -89,7 +105,7 @@ def measure_geometry(outlines: dict[str, Outline]) -> list[dict[str, Any]]:
 
 
 def _about(dataset: ScanDataset, name: str) -> dict[str, Any]:
-    return {"scene": name, "_excused": _PUBLISHED_ODDITIES if dataset.is_published(name) else ()}
+    return {"scene": name, "_excused": _PUBLISHED_ODDITIES * dataset.is_published(name)}
 
 
 def _inspect_scene(dataset: ScanDataset, name: str) -> _Findings:
@@ -139,17 +155,16 @@ def _count_labels(scan: Scan, path: str, findings: _Findings) -> set[int]:
     for cell, size in zip(
         *np.unique(rows * len(labels) + columns, return_counts=True), strict=True
     ):
-        pair = int(ids[cell // len(labels)]), int(labels[cell % len(labels)])
-        if pair[0]:
-            findings.sizes[pair] += int(size)
-            findings.first_seen.setdefault(pair, path)
+        if instance := int(ids[cell // len(labels)]):
+            findings.objects.append((instance, int(labels[cell % len(labels)]), int(size), path))
     return set(labels.tolist())
 
 
 def _scene_row(dataset: ScanDataset, name: str, findings: _Findings, leaks: Sequence[str]) -> Row:
     labels: defaultdict[int, dict[int, str]] = defaultdict(dict)
-    for (instance, label), path in findings.first_seen.items():
-        labels[instance][label] = f"{dataset.classes.get(label, f'label {label}')} in {path}"
+    for instance, label, _, path in findings.objects:
+        class_name = dataset.classes.get(label, f"label {label}")
+        labels[instance].setdefault(label, f"{class_name} in {path}")
     changes = [
         f"instance {instance} is {' and '.join(list(seen.values())[:_NAMED])}"
         for instance, seen in labels.items()
@@ -202,12 +217,12 @@ def _split_rows(dataset: ScanDataset, found: dict[str, _Findings], for_training:
     needed = ("train", "val") if meant_for_training else present & {"val"}
     rows: list[Row] = []
     for split in needed:
-        scenes = [found[name] for name in found if dataset.scenes[name].split == split]
-        objects = sum(
-            label in dataset.classes and size >= MIN_VERTICES
-            for scene in scenes
-            for (_, label), size in scene.sizes.items()
-        )
+        scenes = [name for name in found if dataset.scenes[name].split == split]
+        sizes: Counter[tuple[str, int, int]] = Counter()
+        for name in scenes:
+            for instance, label, size, _ in found[name].objects:
+                sizes[name, instance, label] += size * (label in dataset.classes)
+        objects = sum(size >= MIN_VERTICES for size in sizes.values())
         lacking = int(bool(scenes) and not objects)
         rows.append(
             {"split": split, "scenes": len(scenes), "objects": objects, "lacks_objects": lacking}

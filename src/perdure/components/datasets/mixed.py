@@ -1,6 +1,7 @@
 """A dataset with the training scenes of a second one mixed in, as ScanNet is into 3RScan."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from perdure.components.datasets.base import Changes, Episode, ScanDataset
@@ -13,7 +14,7 @@ _PREFIX = f"{EXTRA}/"
 
 @dataclass(init=False)
 class Mixed(ScanDataset):
-    """The second dataset lies in the folder `extra` of the first. Only the first is scored."""
+    """The files of the second are named as if in the folder `extra`. Only the first is scored."""
 
     def __init__(self, main: ScanDataset, extra: ScanDataset) -> None:
         if not extra.classes.items() <= main.classes.items():
@@ -42,6 +43,10 @@ class Mixed(ScanDataset):
     def scan_files(self, scan: str) -> list[str]:
         owner, name = self._owner(scan)
         return [scan.removesuffix(name) + file for file in owner.scan_files(name)]
+
+    def locate(self, name: str) -> Path:
+        owner, own = self._owner(name)
+        return owner.locate(own)
 
     def scan_context(self, scan: str) -> Any:
         owner, name = self._owner(scan)

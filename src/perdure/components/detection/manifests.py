@@ -1,6 +1,5 @@
 """Describing the splits of a dataset of clips."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -30,18 +29,7 @@ def describe_split(frames: PreparedFrames, classes: Mapping[int, str]) -> Manife
     for scene, own in spans.items():
         images = [labels.images[row] for span in own for row in span]
         rows = np.r_[tuple(labels.rows(span) for span in own)]
-        columns = [column[rows] for name, column in vars(labels.boxes).items() if name != "frames"]
-        columns += [labels.prompts[rows], labels.ignored[rows], labels.unlearned[rows]]
-        columns += [labels.boxes.frames[labels.rows(span)] - span.start for span in own]
-        columns += [
-            np.array(
-                [
-                    [*i.intrinsics.flat, *i.world_from_camera.flat, i.width, i.height, i.sparse]
-                    for i in images
-                ]
-            )
-        ]
-        content = hashlib.sha256(b"".join(column.tobytes() for column in columns)).hexdigest()
+        content = labels.digest(own)
         order = np.unique([image.path for image in images], return_inverse=True)[1].tolist()
         kept = rows[~labels.unlearned[rows]]
         counts = Counter(classes[label] for label in labels.boxes.labels[kept].tolist())

@@ -93,10 +93,12 @@ class Detection(Task[DetectionSettings, ClipDataset]):
         config = override(ClipsConfig(), overrides)
         write_clips(folder, generated(config), config)
 
-    def inspect(self, dataset: ClipDataset, for_training: bool) -> Inspection:
+    def inspect(
+        self, dataset: ClipDataset, for_training: bool, record: Path | None = None
+    ) -> Inspection:
         from perdure.components.clips.inspection import inspect_clips
 
-        return inspect_clips(dataset, for_training)
+        return inspect_clips(dataset, for_training, record)
 
     def prepare(
         self, dataset: ClipDataset, settings: DetectionSettings, cache: Path, splits: Sequence[str]

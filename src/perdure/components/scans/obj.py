@@ -155,5 +155,5 @@ def _sampled(
         own = np.array([other == file for other in images.values()])[spans]
         with Image.open(file) as image:
             colors[rows[own]] = uv_to_color(uvs[own], image)[:, :3]
-        colored |= own.any()
+        colored |= bool(own.any())
     return colors if colored else None

@@ -103,10 +103,12 @@ class Segmentation(Task[SegmentationSettings, ScanDataset]):
 
         generate_rooms(folder, override(RoomsConfig(), overrides))
 
-    def inspect(self, dataset: ScanDataset, for_training: bool) -> Inspection:
+    def inspect(
+        self, dataset: ScanDataset, for_training: bool, record: Path | None = None
+    ) -> Inspection:
         from perdure.components.datasets.inspection import inspect_dataset
 
-        return inspect_dataset(dataset, for_training)
+        return inspect_dataset(dataset, for_training, record)
 
     def prepare(
         self,
