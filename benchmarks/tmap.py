@@ -39,6 +39,7 @@ def main():
         (150_000, 18, False),
         (150_000, 18, True),
         (1_500_000, 18, False),
+        (1_500_000, 18, True),
     ]:
         classes = {label: str(label) for label in range(1, count + 1)}
         prediction, truth = sequence(rng, points, classes, shuffled)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from perdure.core.jit import compiled
+from perdure.core.jit import compiled, inlined
 from perdure.metrics.bootstrap import Curve, Key
 from perdure.metrics.detections import FALSE, RANGES, THRESHOLDS, TRUE, Boxes, Frames, match_boxes
 from perdure.metrics.jitter import COLUMNS, follow_objects
 from perdure.metrics.precision import curve_of, mean_of_present, ratio
 
-_RECALLS = np.linspace(0, 1, 101)
+_RECALLS, _DRAWS = 101, 256
 _LEVELS = {"15": 2, "25": 4, "50": 9}
 
 
@@ -72,9 +72,7 @@ class DetectionScores:
             boxes, scenes = self.required[self.required[:, 0] == label], self.found[rows, 1].copy()
             for part in np.unique(np.append(boxes[:, 2], 0)):
                 outcomes = np.ascontiguousarray(self.outcomes[part, :, rows])
-                own[part] = _curves(
-                    outcomes, scenes, boxes[boxes[:, 2] == part, 1], weights, _RECALLS
-                )
+                own[part] = _curves(outcomes, scenes, boxes[boxes[:, 2] == part, 1], weights)
         precision, hits, misses, boxes = np.moveaxis(curves, 3, 0)
         overall = mean_of_present(precision)
         values: dict[Key, np.ndarray] = {("ap3d",): overall[0].mean(0)}
@@ -154,47 +152,65 @@ class DetectionScores:
 
 @compiled
 def _curves(
-    outcomes: np.ndarray,
-    scenes: np.ndarray,
-    true: np.ndarray,
-    weights: np.ndarray,
-    recalls: np.ndarray,
+    outcomes: np.ndarray, scenes: np.ndarray, true: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """Walk each curve back from its end, where the best precision so far is the one to use."""
-    draws = weights.shape[1]
-    result, boxes = np.zeros((len(outcomes), 4, draws)), np.zeros(draws)
-    for scene in true:
-        for draw in range(draws):
-            boxes[draw] += weights[scene, draw]
-    for level in range(len(outcomes)):
-        counts = np.zeros((2, draws))
-        for row, scene in enumerate(scenes):
-            if outcomes[level, row] <= TRUE:
-                for draw in range(draws):
-                    counts[outcomes[level, row], draw] += weights[scene, draw]
-        result[level, 1], result[level, 2], result[level, 3] = counts[TRUE], counts[FALSE], boxes
-        best, area = np.zeros(draws), np.zeros(draws)
-        reached = np.array([_reached(counts[TRUE, d], boxes[d], recalls) for d in range(draws)])
-        for row in range(len(scenes) - 1, -1, -1):
-            outcome, weight = outcomes[level, row], weights[scenes[row]]
-            if outcome == FALSE:
-                for draw in range(draws):
-                    counts[FALSE, draw] -= weight[draw]
-            elif outcome == TRUE:
-                for draw in range(draws):
-                    hits = counts[TRUE, draw]
-                    best[draw] = max(best[draw], hits / max(hits + counts[FALSE, draw], 1e-300))
-                    counts[TRUE, draw] = hits - weight[draw]
-                    before = _reached(hits - weight[draw], boxes[draw], recalls)
-                    area[draw] += (reached[draw] - before) * best[draw]
-                    reached[draw] = before
-        result[level, 0] = np.where(boxes > 0, (area + best) / len(recalls), np.nan)
+    """For each threshold and draw: AP, true and false detections, and true boxes."""
+    result = np.empty((len(outcomes), 4, weights.shape[1]))
+    # A few draws at a time, so that their weights and sums stay in cache.
+    for first in range(0, weights.shape[1], _DRAWS):
+        own = np.ascontiguousarray(weights[:, first : first + _DRAWS])
+        boxes = _weighed(true, own)
+        for level in range(len(outcomes)):
+            hits = _weighed(scenes[outcomes[level] == TRUE], own)
+            misses = _weighed(scenes[outcomes[level] == FALSE], own)
+            part = result[level, :, first : first + _DRAWS]
+            part[1], part[2], part[3] = hits, misses, boxes
+            part[0] = _average_precision(outcomes[level], scenes, own, hits, misses, boxes)
     return result
 
 
 @compiled
-def _reached(hits: float, boxes: float, recalls: np.ndarray) -> int:
-    """How many of the sampled recalls are at most this one, rounded as in Omni3D."""
+def _weighed(scenes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    counts, total = np.bincount(scenes), np.zeros(weights.shape[1])
+    for scene in np.flatnonzero(counts):
+        count, weight = counts[scene], weights[scene]
+        for draw in range(len(total)):
+            total[draw] += count * weight[draw]
+    return total
+
+
+@compiled
+def _average_precision(
+    outcomes: np.ndarray,
+    scenes: np.ndarray,
+    weights: np.ndarray,
+    hits: np.ndarray,
+    misses: np.ndarray,
+    boxes: np.ndarray,
+) -> np.ndarray:
+    """Walk the curve back from its end, where the best precision so far is the one to use."""
+    draws = len(hits)
+    best, area = np.zeros(draws), np.zeros(draws)
+    reached = np.array([_reached(hits[draw], boxes[draw]) for draw in range(draws)])
+    for row in range(len(scenes) - 1, -1, -1):
+        scene = scenes[row]
+        if outcomes[row] == FALSE:
+            for draw in range(draws):
+                misses[draw] -= weights[scene, draw]
+        elif outcomes[row] == TRUE:
+            for draw in range(draws):
+                best[draw] = max(best[draw], hits[draw] / max(hits[draw] + misses[draw], 1e-300))
+                hits[draw] -= weights[scene, draw]
+            for draw in range(draws):
+                before = _reached(hits[draw], boxes[draw])
+                area[draw] += (reached[draw] - before) * best[draw]
+                reached[draw] = before
+    return np.where(boxes > 0, (area + best) / _RECALLS, np.nan)
+
+
+@inlined
+def _reached(hits: float, boxes: float) -> float:
+    """How many of the sampled recalls are at most this one. Omni3D's are multiples of 0.01."""
     recall = hits / max(boxes, 1e-300)
-    nearest = int(recall * 100 + 0.5)
-    return int(nearest + (recalls[nearest] <= recall))
+    nearest: float = np.floor(recall * 100 + 0.5)
+    return nearest + (nearest * 0.01 <= recall)

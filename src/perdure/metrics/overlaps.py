@@ -191,36 +191,36 @@ def _index_truth(
 def _count(masks: np.ndarray, cells: np.ndarray, cell_count: int) -> np.ndarray:
     """How many vertices of each mask lie in each cell, taking 64 vertices at a time.
 
-    Most blocks are empty or lie in one cell, and cost one sum. In the others the bytes are
-    packed into a word without a branch, and only its set bits are visited.
+    A block's bytes are packed into a word. Most words are empty or lie in one cell. Of the others
+    the set bits are visited, four at a time, since a branch for each would be mispredicted.
     """
     counts = np.zeros((len(masks), cell_count), np.int64)
     blocks = masks.shape[1] // 64
     mixed = np.zeros(blocks, np.uint32)
     for block in range(blocks):
         own = cells[block * 64 : block * 64 + 64]
-        for vertex in range(64):
-            mixed[block] |= own[vertex] ^ own[0]
-    # Multiplying by these leaves the sum, or the low bits, of a word's bytes in its top byte.
-    add, gather, top = np.uint64(0x0101010101010101), np.uint64(0x0102040810204080), np.uint64(56)
+        for index in range(64):
+            mixed[block] |= own[index] ^ own[0]
+    # Multiplying by this leaves the sum of a word's bytes in its top byte.
+    add, top = np.uint64(0x0101010101010101), np.uint64(56)
+    one, three, seven = np.uint64(1), np.uint64(3), np.uint64(7)
     for row in range(len(masks)):
         words = masks[row, : blocks * 64].view(np.uint64)
         tally = counts[row]
         for block in range(blocks):
-            first, total = np.uint64(block * 64), np.uint64(0)
+            first, bits, total = np.uint64(block * 64), np.uint64(0), np.uint64(0)
             for word in range(8):
+                bits |= words[np.uint64(block * 8 + word)] << np.uint64(word)
                 total += words[np.uint64(block * 8 + word)]
-            if total and not mixed[block]:
+            if bits and not mixed[block]:
                 tally[cells[first]] += np.int64(total * add >> top)
-            elif total:
-                bits = np.uint64(0)
-                for word in range(8):
-                    bits |= (
-                        words[np.uint64(block * 8 + word)] * gather >> top << np.uint64(8 * word)
-                    )
-                while bits:
-                    tally[cells[first + trailing_zeros(bits)]] += 1
-                    bits &= bits - np.uint64(1)
-        for vertex in range(blocks * 64, masks.shape[1]):
-            tally[cells[vertex]] += masks[row, vertex]
+                continue
+            while bits:
+                for _ in range(4):
+                    bit = np.uint64(trailing_zeros(bits))
+                    vertex = first + ((bit & seven) << three | bit >> three & seven)
+                    tally[cells[vertex]] += bits != 0
+                    bits &= bits - one
+        for last in range(blocks * 64, masks.shape[1]):
+            tally[cells[last]] += masks[row, last]
     return counts
