@@ -13,7 +13,7 @@ def plan(workspace: Workspace, overrides: Sequence[str]) -> dict[str, list[str]]
     task, settings = workspace.settings(overrides)
     resolved = workspace.resolved(overrides)
     changes = Mirror(workspace, settings).changes()
-    with open_pipeline(workspace) as pipeline:
+    with open_pipeline(workspace) as pipeline, pipeline.held():
         steps = {"version": [f"in the source, {changes}"] if changes else []}
         status = pipeline.status()
         if not changes and (DATA in status or not (workspace.root / DATA).exists()):

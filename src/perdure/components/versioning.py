@@ -4,7 +4,7 @@ import logging
 import os
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,13 @@ class Pipeline:
 
     def __init__(self, workspace: Workspace, repo: Any) -> None:
         self._workspace, self._repo = workspace, repo
+
+    def held(self) -> AbstractContextManager[None]:
+        """Hold DVC's lock, without which it reads its files again for every call."""
+        from dvc.repo import lock_repo
+
+        lock: AbstractContextManager[None] = lock_repo(self._repo)
+        return lock
 
     def status(self, *targets: str) -> Status:
         """What DVC finds out of date, among some stages or all."""
