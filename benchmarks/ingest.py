@@ -39,26 +39,20 @@ def compare(rooms_a_split, textured=(False, True)):
         ratio(name, median_seconds(work, 1), "plyfile", theirs + seconds)
 
 
-def unchanged():
+def unchanged(layout):
     # With nothing changed only the number of files counts, so these scans are small.
-    many = rooms("train=740", "val=10", "spacing=0.1", "objects=4", "seed=3").root
-    if not (FOLDER / "many").exists():
-        command(
-            "init",
-            "many",
-            "--data",
-            many,
-            "--preset",
-            "small",
-            "train.steps=1",
-            "check.waive=[misregistered,up_axis]",
-            cwd=FOLDER,
-        )
-    command("retrain", cwd=FOLDER / "many")
-    print(f"retrain on 1,500 unchanged scans: {command('retrain', cwd=FOLDER / 'many')[0]:.1f} s")
+    sizes = "train=740", "val=10", "spacing=0.1", "objects=4", "seed=3"
+    many, workspace = rooms(f"layout={layout}", *sizes).root, FOLDER / f"many-{layout}"
+    if not workspace.exists():
+        settings = "train.steps=1", "check.waive=[misregistered,up_axis]"
+        command("init", workspace, "--data", many, "--preset", "small", *settings, cwd=FOLDER)
+    command("retrain", cwd=workspace)
+    seconds = median_seconds(partial(command, "retrain", cwd=workspace), 3, warm=False)
+    print(f"retrain on 1,500 unchanged scans, layout {layout}: {seconds:.1f} s", flush=True)
 
 
 def main():
     compare(1)
     compare(10)
-    unchanged()
+    unchanged("scans")
+    unchanged("3rscan")
