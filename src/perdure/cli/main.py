@@ -25,7 +25,9 @@ def run() -> int:
     try:
         return main()
     finally:
-        gc.freeze()
+        # Triton, which training imports where it is installed, would report its objects as leaks.
+        if "triton" not in sys.modules:
+            gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,6 +5,7 @@ import os
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, chdir, contextmanager
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,14 @@ class Pipeline:
 
     def status(self, *targets: str) -> Status:
         """What DVC finds out of date, among some stages or all."""
-        return dict(self._repo.status(list(targets)))
+        with self.held():
+            stages = [s for s in self._repo.index.stages if not targets or s.addressing in targets]
+            # DVC would walk the data again for each stage that names it. These objects of its
+            # index are dropped with the lock.
+            uses = [e for s in stages for e in (*s.outs, *s.deps) if e.def_path == "data"]
+            for entry in uses:
+                entry.get_hash = cache(entry.get_hash) if entry is uses[0] else uses[0].get_hash
+            return {name: found for stage in stages for name, found in stage.status().items()}
 
     def version(self, mirror: Mirror) -> Changes:
         """Copy what changed in the source, and record the data's hash in `data.dvc`."""
@@ -163,8 +171,8 @@ class Pipeline:
         """Where the versions of the data lie: the cache, and the default remote."""
         config = self._repo.config
         remote = config["remote"].get(config["core"].get("remote"))
-        cache = Store(self._repo.cache.local_cache_dir)
-        return [cache, Store(remote["url"], remote.get("endpointurl"))] if remote else [cache]
+        local = Store(self._repo.cache.local_cache_dir)
+        return [local, Store(remote["url"], remote.get("endpointurl"))] if remote else [local]
 
     def follow_storage(self) -> None:
         """Keep `.dvc/config` in step with `services.storage`, so that `dvc pull` works too."""
