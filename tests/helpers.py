@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -64,7 +65,7 @@ def perdure(*arguments, cwd, status=0, env=None):
     command = [sys.executable, "-m", "perdure", *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode in np.atleast_1d(status), done.stdout + done.stderr
-    assert "Traceback" not in done.stderr, done.stderr
+    assert not re.search("Traceback|nanobind: leaked", done.stderr), done.stderr
     return done
 
 
