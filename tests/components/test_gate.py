@@ -3,7 +3,7 @@ import numpy as np
 from benchmarks.gate import promoted
 from perdure.components.gate import judge
 from perdure.components.segmentation.settings import SegmentationGate
-from perdure.metrics import Prediction, TemporalScores, Truth, count_overlaps
+from perdure.metrics import Prediction, TemporalScores, Truth, count_overlaps, summarize
 
 POLICY = SegmentationGate(draws=500)
 LABELS = np.array([1] * 6 + [2] * 2)
@@ -82,3 +82,17 @@ def test_equal_models_are_rarely_promoted_and_clearly_better_ones_nearly_always(
     # 5% would give over 23 of 300 once in fifty seeds.
     assert promoted(rng, 8, 0, 300) <= 23 / 300
     assert promoted(rng, 8, 1.5, 30) >= 0.9
+
+
+def test_a_class_in_one_scene_has_no_interval_but_may_not_be_lost():
+    def with_rare(common, rare, scenes):
+        tables = scores([common + rare] * scenes).tables
+        rest = scores([common] * 10, LABELS[:6]).tables[scenes:]
+        return TemporalScores([*tables, *rest], {1: "common", 2: "rare"})
+
+    for scenes in (1, 2):
+        champion = with_rare([0] * 6, [1, 1], scenes)
+        interval = summarize(champion)["intervals"]["by_class"]["rare"]["t_ap"]
+        check = judge(POLICY, with_rare([1] * 6, [0, 0], scenes), champion, {})[-1]
+        assert (check.name, check.passed) == ("no_regression", False)
+        assert (interval is None) == ("in one scene" in check.reason) == (scenes == 1)

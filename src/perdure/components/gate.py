@@ -10,6 +10,8 @@ from perdure.components.cost import Cost
 from perdure.components.settings import GateConfig, SteadyGateConfig
 from perdure.metrics.bootstrap import Difference, Key, Paired, Scores
 
+_ONE_SCENE = "all in one scene, so add scenes with more to tell whether that is chance"
+
 
 @dataclass(frozen=True)
 class Check:
@@ -92,7 +94,7 @@ def _better(policy: GateConfig, difference: Difference | None, scenes: int) -> C
     if difference is None or not math.isfinite(difference.gain):
         return Check("better", False, f"A model's {policy.metric} is missing or not a number.")
     change = f"{policy.metric} went from {difference.champion:.3f} to {difference.challenger:.3f}"
-    if scenes < 2:
+    if math.isinf(difference.low):
         return Check("better", False, f"{change}, but one scene proves nothing. Add more to val.")
     passed = difference.low > 0
     return Check(
@@ -118,8 +120,9 @@ def _better_or_steadier(
     jitter = differences[policy.jitter,]
     change = f"{policy.jitter} went from {jitter.champion:.3f} to {jitter.challenger:.3f}"
     if better.passed or jitter.high >= 0:
-        passed = jitter.gain <= policy.jitter_tolerance * jitter.champion or jitter.low <= 0
-        relation = "not shown to be" if passed else "beyond chance and"
+        by_chance = -math.inf < jitter.low <= 0
+        passed = by_chance or jitter.gain <= policy.jitter_tolerance * jitter.champion
+        relation = "not shown to be" if passed else "found to be"
         reason = f"{change}, which is {relation} more than {policy.jitter_tolerance:.0%} worse."
         return [better, Check("steady", passed, reason)]
     checks = [Check("steady", True, f"{change}, which is lower beyond chance.")]
@@ -141,7 +144,10 @@ def _regressions(
     before: Mapping[Key, int],
     after: Mapping[Key, int],
 ) -> list[Check]:
-    """A slice fails if it lost more than the tolerance plus one object, beyond chance."""
+    """A slice fails if it lost more than the tolerance plus one object, beyond chance.
+
+    Of a slice in one scene the chance is unknown, and the loss alone decides.
+    """
     failed, compared = [], 0
     for key, objects in before.items():
         # Rethreading twins can leave a change type without objects for one of the models.
@@ -151,13 +157,13 @@ def _regressions(
         name, difference = " ".join(key).removeprefix("by_"), differences.get(key)
         if difference is None or not math.isfinite(difference.gain):
             failed.append(f"{name} is missing or not a number.")
-        elif -difference.gain > policy.tolerance + 1 / objects and (
-            difference.high < -policy.tolerance
-        ):
-            failed.append(
+        elif -difference.gain > policy.tolerance + 1 / objects:
+            alone = math.isinf(difference.high)
+            evidence = f"and by at least {-difference.high:.3f} allowing for chance"
+            failed += [
                 f"{name} fell from {difference.champion:.3f} to {difference.challenger:.3f} on "
-                f"{objects} objects, and by at least {-difference.high:.3f} allowing for chance; "
-                f"the tolerance is {policy.tolerance:g}."
-            )
+                f"{objects} objects, {_ONE_SCENE if alone else evidence}; the tolerance is "
+                f"{policy.tolerance:g}."
+            ] * (alone or difference.high < -policy.tolerance)
     passed = Check("no_regression", True, f"None of {compared} classes and change types regressed.")
     return [Check("no_regression", False, reason) for reason in failed] or [passed]

@@ -56,6 +56,15 @@ def resample(scenes: int, draws: int, seed: int) -> Float[np.ndarray, "scenes dr
     return np.ascontiguousarray(np.vstack([np.ones(scenes), resamples]).T)
 
 
+def spread_of(values: Float[np.ndarray, " draws+1"], scenes: int) -> np.ndarray | None:
+    """A metric's resampled values, or None if it rests on one scene and so shows no spread.
+
+    One scene is missing from a quarter of the resamples or more, and two from under a seventh.
+    """
+    drawn: np.ndarray = values[1:][~np.isnan(values[1:])]
+    return drawn if scenes > 1 and len(drawn) > 0.8 * (len(values) - 1) else None
+
+
 def _critical_value(scenes: int, tail: float) -> float:
     """How many bootstrap standard errors leave `tail` outside, given so few scenes.
 
@@ -78,7 +87,7 @@ def summarize(
 ) -> dict[str, Any]:
     """The metrics as nested JSON, and `[low, high]` for each at the same path in `intervals`.
 
-    A metric that does not apply is None, and so is every interval over a single scene.
+    A metric that does not apply is None, and so is an interval that rests on one scene.
     """
     count = len(scores.scenes)
     report: dict[str, Any] = {}
@@ -86,8 +95,8 @@ def summarize(
     for key, values in scores.measure(resample(count, draws, seed)).items():
         _put(report, key, None if math.isnan(value := values.item(0)) else value)
         if draws:
-            drawn, interval = values[1:][~np.isnan(values[1:])], None
-            if count > 1 and len(drawn):
+            interval = None
+            if (drawn := spread_of(values, count)) is not None:
                 interval = list(_percentiles(drawn, _critical_value(count, (1 - confidence) / 2)))
             _put(intervals, key, interval)
     for key, size in scores.slices().items():
@@ -113,7 +122,7 @@ def compare(
     """The paired difference in each metric that both have: one resample scores both models.
 
     Each bound is the wider of the percentile bound and the Student bound, and is infinite
-    over a single scene.
+    for a metric that rests on one scene.
     """
     return Paired(champion, challenger, draws, seed).differences(confidence)
 
@@ -134,8 +143,8 @@ class Paired:
         old, new, differences = self._old, self._new, {}
         for key in (key for key in old if key in new):
             gains = new[key] - old[key]
-            drawn, low, high = gains[1:][~np.isnan(gains[1:])], -np.inf, np.inf
-            if self._count > 1 and len(drawn):
+            low, high = -np.inf, np.inf
+            if (drawn := spread_of(gains, self._count)) is not None:
                 critical = _critical_value(self._count, 1 - confidence)
                 low, high = _percentiles(drawn, critical)
                 margin = critical * drawn.std()

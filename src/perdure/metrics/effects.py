@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perdure.metrics.bootstrap import Key, Scores, resample
+from perdure.metrics.bootstrap import Key, Scores, resample, spread_of
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Resampled:
         from scipy.special import stdtrit
 
         gain = np.mean([cell.mean(0) for cell in cells], 0)
-        mean, drawn = float(gain[0]), gain[1:][~np.isnan(gain[1:])]
-        if np.isnan(mean) or self._scenes < 2 or not len(drawn):
+        mean, drawn = float(gain[0]), spread_of(gain, self._scenes)
+        if np.isnan(mean) or drawn is None:
             return Effect(None if np.isnan(mean) else mean, None, None)
         parts = [(drawn.var() * self._scenes / (self._scenes - 1), self._scenes - 1)]
         if freedom := sum(len(cell) - 1 for cell in cells):
