@@ -8,6 +8,7 @@ import sys
 from benchmarks.models import FOLDER, rooms
 from benchmarks.timing import timed
 from perdure.components.bundle import Bundle
+from perdure.components.scans.formats import read_scan
 
 
 def command(*arguments, cwd):
@@ -33,7 +34,10 @@ def demo_model():
 
 def main():
     out, model = FOLDER / "out", FOLDER / "exported"
-    scans = sorted(rooms("seed=4", "train=0", "val=1", "spacing=0.0165").root.glob("val000/*.ply"))
+    scans, large = (
+        sorted(rooms("seed=4", "train=0", "val=1", f"spacing={s}").root.glob("val000/*.ply"))
+        for s in (0.0245, 0.0077)
+    )
     long = FOLDER / "long"
     if not long.exists():
         command(
@@ -69,6 +73,11 @@ def main():
             shutil.rmtree(out, ignore_errors=True)
             seconds, result = command(*arguments, cwd=workspace)
             print(f"{task}, {arguments[0]}: {seconds:.1f} s", flush=True)
+        for files in (scans, large) if task == "segmentation" else ():
+            shutil.rmtree(out)
+            seconds = command("predict", *files, "--model", model, "--out", out, cwd=FOLDER)[0]
+            sizes = [len(read_scan(file).points) for file in files]
+            print(f"predict on scans of {sizes} points: {seconds:.1f} s", flush=True)
     boxes = sum(track["frames"] for track in result["tracks"]) / result["frames"]
     print(
         f"detect at 640 by 480, {boxes:.1f} objects a frame: {result['frames_a_second']:.1f} "

@@ -156,6 +156,7 @@ def save_obj(folder, text):
     [
         ("", ""),
         ("\n", "\r\n"),
+        ("\n", "\r"),
         ("mtllib", "\ufeffmtllib"),
         ("mtllib", "# K\udcfcche\n#1 of 2\n\no K\udcfcche\nmtllib"),
         ("0\n", "0 # a note\n"),

@@ -67,7 +67,6 @@ def test_nan_and_missing_metrics_never_pass():
     assert failed(nothing, policy=lenient) == ["floor"]
     assert "better" in failed(scores(ALL), nothing)
     assert failed(scores(ALL), policy=SegmentationGate(metric="t_sim")) == ["floor"]
-    assert failed(scores(ALL), policy=SegmentationGate(floor_metric="typo")) == ["floor"]
     assert "no_regression" in failed(scores(ALL, classes={1: "common"}), scores(HALF))
 
 

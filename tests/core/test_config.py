@@ -25,6 +25,7 @@ def test_overrides_are_typed():
         ("train.steps", "key=value"),
         ("train.steps=0", "train.steps: Input should be greater than 0"),
         ("gate.floor=.nan", "finite"),
+        ("gate.metric=tmap", "gate.metric: Input should be 't_map'"),
         ("gate.floor=[", "not valid YAML"),
         ("model.st_serialization=true", "needs a ptv3"),
         ("model.backbone={name: ptv3, frozen: true}", "would stay random"),
@@ -57,3 +58,9 @@ def test_the_papers_presets_have_no_departures(preset):
     assert not augment.synthesis.probability
     assert (model.voxel_size, model.decoder.queries, settings.train.lr) == (0.02, 100, 5e-4)
     assert settings.train.batch_size * settings.train.accumulate == 32
+
+
+@pytest.mark.parametrize("assignment", ["gate.metric=var_v", "gate.jitter=ap3d"])
+def test_a_gate_cannot_be_turned_upside_down(assignment):
+    with pytest.raises(InputError, match="Input should be"):
+        override(task_named("detection").preset("small"), [assignment])

@@ -1,6 +1,6 @@
 """The settings of a detection workspace."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -9,6 +9,21 @@ from perdure.core.config import Config
 from perdure.models.detany4d.config import DetAny4DConfig, FramesConfig
 
 _Share = Annotated[float, Field(ge=0, le=1)]
+_Accuracy = Literal[
+    "ap3d",
+    "ap3d_15",
+    "ap3d_25",
+    "ap3d_50",
+    "ap3d_near",
+    "ap3d_medium",
+    "ap3d_far",
+    "ap3d_seen",
+    "ap3d_unseen",
+    "ar3d",
+    "f1_25",
+    "f1_50",
+]
+_Jitter = Literal["var_v", "var_c", "var_v_constant", "var_c_constant", "id_switches"]
 
 
 class AugmentConfig(Config):
@@ -41,10 +56,10 @@ class DetectionTraining(TrainConfig):
 
 
 class DetectionGate(SteadyGateConfig):
-    metric: str = "ap3d"
-    floor_metric: str = "ap3d"
-    jitter: str = "var_v"
-    held: tuple[str, ...] = ("ap3d", "ar3d")
+    metric: _Accuracy = "ap3d"
+    floor_metric: _Accuracy = "ap3d"
+    jitter: _Jitter = "var_v"
+    held: tuple[_Accuracy, ...] = ("ap3d", "ar3d")
 
 
 class TextConfig(Config):

@@ -20,8 +20,8 @@ GREY = 128
 
 def _content(path: Path) -> bytes:
     """Without comments and continued lines. A `#` before a digit stays: "Material #25"."""
-    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    return re.sub(rb"\\\r?\n", b" ", re.sub(rb"#(?<!\S#)(?!\d).*", b"", content))
+    content = re.sub(rb"\r\n?", b"\n", path.read_bytes().removeprefix(codecs.BOM_UTF8))
+    return re.sub(rb"\\\n", b" ", re.sub(rb"#(?<!\S#)(?!\d).*", b"", content))
 
 
 def companions(path: Path) -> list[str]:

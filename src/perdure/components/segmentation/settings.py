@@ -1,11 +1,15 @@
 """The settings of a segmentation workspace."""
 
+from typing import Literal
+
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from perdure.components.scans.prepare import PrepareConfig
 from perdure.components.segmentation.augment import AugmentConfig
 from perdure.components.settings import GateConfig, Settings, TrainConfig
 from perdure.models.rescene4d.config import ReScene4DConfig
+
+_Metric = Literal["t_map", "t_map50", "t_map25", "t_mrec", "t_sim", "map", "map50", "map25"]
 
 
 class SegmentationTraining(TrainConfig):
@@ -20,8 +24,8 @@ class SegmentationTraining(TrainConfig):
 
 
 class SegmentationGate(GateConfig):
-    metric: str = "t_map"
-    floor_metric: str = "t_map50"
+    metric: _Metric = "t_map"
+    floor_metric: _Metric = "t_map50"
 
 
 class SegmentationSettings(Settings):

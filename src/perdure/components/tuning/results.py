@@ -30,7 +30,7 @@ def _spread(values: Iterable[float | None]) -> dict[str, float | None]:
 
 def conclude(design: Design, attempts: Sequence[Attempt], exam: Exam) -> dict[str, Any]:
     """The grid's result, as it is stored and printed."""
-    metric, columns = exam.settings.gate.metric, exam.task.table_columns
+    metric, columns = design.trials[0].settings.gate.metric, exam.task.table_columns
     members: defaultdict[str, list[tuple[Trial, Attempt]]] = defaultdict(list)
     for trial, attempt in zip(design.trials, attempts, strict=True):
         members[label(trial.cell)].append((trial, attempt))
