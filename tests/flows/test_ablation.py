@@ -93,7 +93,7 @@ def test_a_grid_survives_a_kill_and_a_failing_trial_and_can_be_widened(
     write_grid(workspace, grid={"length": levels}, seeds=[7])
     run("promote", short["version"], "--force", "--reason", "a test", cwd=workspace)
     done = perdure(*command, "--promote", cwd=workspace, env=audited)
-    assert "1 trials to run; 2 are already done" in done.stderr
+    assert "1 trial to run, and 2 already done" in done.stderr
     assert "optimistic" in done.stdout
     assert f"Version {long['version']} is the new champion" in done.stdout
     assert set(audit_log.read_text().split()) == {"127.0.0.1"}

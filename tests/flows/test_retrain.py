@@ -121,7 +121,7 @@ def test_changing_the_gate_does_not_retrain_and_a_better_model_takes_over(fresh)
     with editing_index(fresh.parent / "rooms") as index:
         index["scenes"]["new"] = {"split": "val", "scans": ["new.ply"]}
     done = perdure("retrain", "--json", cwd=fresh)
-    assert "Prepared 1 scans; 32 were cached" in done.stderr
+    assert "Prepared 1 scan, and took 32 from the cache" in done.stderr
     assert "Scoring version 1 on the current validation data" in done.stderr
     result = json.loads(done.stdout)
     assert (result["promoted"], result["metrics"]["scenes"], champion(fresh)) == (True, 7, 2)

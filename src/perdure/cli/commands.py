@@ -152,7 +152,8 @@ def _predict(arguments: Namespace) -> Result:
     result = bundle.task.predict(bundle, arguments.inputs, arguments.out, options)
     found = f"{text.objects(result['objects'])}\n" if "objects" in result else ""
     found += f"{text.tracks(result['tracks'])}\n" if "tracks" in result else ""
-    found += f"\n{text.changes(result['changes'])}\n\n" if result.get("changes") else ""
+    if result.get("changes"):
+        found += f"\n{text.changes(result['changes'], result['units'])}\n\n"
     return Result(result, f"{found}Wrote {len(result['files'])} files in {arguments.out}.")
 
 

@@ -130,7 +130,7 @@ def tracks(found: Sequence[Mapping[str, Any]]) -> str:
     return table([[key.replace("_", " ") for key in keys], *rows]) if rows else "No objects found."
 
 
-def changes(found: Sequence[Mapping[str, Any]]) -> str:
+def changes(found: Sequence[Mapping[str, Any]], units: str) -> str:
     """For each pair of scans, a count of each status and a line for all that is not static."""
     blocks = []
     for (before, after), group in groupby(
@@ -140,15 +140,18 @@ def changes(found: Sequence[Mapping[str, Any]]) -> str:
         counts = Counter(change["status"].replace("_", " ") for change in own)
         summary = ", ".join(f"{count} {status}" for status, count in counts.most_common())
         rows = [
-            ["", c["instance"], c["class"], _happened(c)] for c in own if c["status"] != "static"
+            ["", c["instance"], c["class"], _happened(c, units)]
+            for c in own
+            if c["status"] != "static"
         ]
         blocks += [_cell(f"From {before} to {after}: {summary}."), *([table(rows)] if rows else [])]
     return "\n".join(blocks)
 
 
-def _happened(change: Mapping[str, Any]) -> str:
+def _happened(change: Mapping[str, Any], units: str) -> str:
     if change["status"] == "moved":
-        return f"moved by {change['distance']:.3g} and turned by {change['degrees']:.0f} degrees"
+        distance = f"{float(format(change['distance'], '.3g')):g} {units}"
+        return f"moved by {distance} and turned by {change['degrees']:.0f} degrees"
     if change["status"] == "not_observed":
         scan = change["after" if change["seen_before"] else "before"]
         return f"its place was not observed in {scan}"

@@ -19,7 +19,7 @@ from perdure.components.versioning import open_pipeline
 from perdure.components.workspace import Workspace
 from perdure.core.config import flatten
 from perdure.core.errors import PerdureError
-from perdure.core.progress import progress_bar
+from perdure.core.progress import counted, progress_bar
 
 _SPARE_BYTES = 2**30
 _Probe = Callable[[], str]
@@ -139,7 +139,8 @@ def _mlflow(workspace: Workspace) -> str:
     state = f"champion {champion.number} is intact" if champion else "no champion yet"
     local = "; models are on one machine's disk until services.storage is set"
     note = local if services.mlflow and not services.storage else ""
-    return f"{services.mlflow or 'embedded'}, {len(registry.versions())} versions, {state}{note}"
+    versions = counted(len(registry.versions()), "version")
+    return f"{services.mlflow or 'embedded'}, {versions}, {state}{note}"
 
 
 def _prefect(url: str | None) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from perdure.core.progress import counted
+
 _FALSE_ALARMS = 0.01
 _MIN_SCENES = 3
 
@@ -62,5 +64,6 @@ def describe(drift: Mapping[str, Any]) -> list[str]:
             if measure["drifted"]
         ]
         verdict = f"drifted: {', '.join(moved)}" if moved else "no drift"
-        lines.append(f"{found['scenes']} {split} scenes that are new to the champion: {verdict}")
+        scenes = counted(found["scenes"], f"{split} scene")
+        lines.append(f"{scenes} new to the champion: {verdict}")
     return lines

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from perdure.components.bundle import Bundle
 from perdure.components.provenance import requirement
 from perdure.core.config import to_yaml
 from perdure.core.errors import InputError
+
+_PINNED = ("mlflow", "numba", "numpy", "torch")
 
 
 def descriptors() -> dict[str, str]:
@@ -20,7 +23,13 @@ def descriptors() -> dict[str, str]:
         "python_version": python,
         "env": {"virtualenv": "python_env.yaml"},
     }
-    environment = {"python": python, "build_dependencies": ["pip"], "dependencies": [requirement()]}
+    # A local version, such as torch's `+cpu`, is not on PyPI.
+    pins = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in _PINNED]
+    environment = {
+        "python": python,
+        "build_dependencies": ["pip"],
+        "dependencies": [requirement(), *pins],
+    }
     return {
         "MLmodel": to_yaml({"flavors": {"python_function": flavor}}),
         "python_env.yaml": to_yaml(environment),

@@ -19,6 +19,11 @@ def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
 
 
+def counted(number: int, noun: str) -> str:
+    """`1 scan`, or `1,500 scans`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def progress_bar(
     description: str, total: int, items: Iterable[_Item] = (), **options: Any
 ) -> "tqdm[_Item]":

@@ -9,7 +9,7 @@ import numpy as np
 from perdure.components.datasets.cache import PreparedScans
 from perdure.components.scans.prepare import Prepared
 from perdure.components.task import Manifest
-from perdure.core.progress import map_threads, say
+from perdure.core.progress import counted, map_threads, say
 
 
 def _profile(scan: Prepared, classes: Mapping[int, str]) -> dict[str, float]:
@@ -44,7 +44,7 @@ def describe_splits(scans: PreparedScans, splits: Sequence[str]) -> dict[str, Ma
     found = dict(zip(paths, map_threads(describe, paths, "Preparing scans"), strict=True))
     if scans.computed:
         cached = len(paths) - len(scans.computed)
-        say(f"Prepared {len(scans.computed)} scans; {cached} were cached.")
+        say(f"Prepared {counted(len(scans.computed), 'scan')}, and took {cached:,} from the cache.")
     return {
         split: Manifest(
             content={

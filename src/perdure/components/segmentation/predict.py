@@ -120,6 +120,7 @@ def predict_scans(
     return {
         "files": [str(out / name) for name in files],
         "objects": objects,
+        "units": record["units"] or "m",
         "changes": [change for change in changes if change["after"] in names],
     }
 

@@ -20,7 +20,7 @@ from perdure.components.tuning.cluster import ray_session
 from perdure.components.tuning.grid import Design, Trial
 from perdure.components.tuning.worker import InStorage, Job, OnDisk
 from perdure.core.errors import InputError
-from perdure.core.progress import map_threads, progress_bar, say
+from perdure.core.progress import counted, map_threads, progress_bar, say
 from perdure.metrics import Scores
 
 _RUNGS = "rungs.json"
@@ -75,7 +75,8 @@ class Trials:
         for attempt in self._distinct:
             self._reuse(attempt)
         pending = [attempt for attempt in self._distinct if not attempt.reused]
-        say(f"{len(pending)} trials to run; {len(self._distinct) - len(pending)} are already done.")
+        done = len(self._distinct) - len(pending)
+        say(f"{counted(len(pending), 'trial')} to run, and {done:,} already done.")
         if not pending:
             return
         asha = self._design.grid.asha
