@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -123,10 +124,18 @@ def test_mlflow_loads_and_serves_the_champion(run, trained, rooms, audited, tmp_
     assert expected["instance"].any()
 
     import mlflow.pyfunc
+    from mlflow.utils.virtualenv import _get_python_env
 
     store, uri = f"sqlite:///{trained[0]}/mlflow.db", "models:/segmentation@champion"
     mlflow.set_tracking_uri(store)
     found = mlflow.pyfunc.load_model(uri).predict(table)
+    # What MLflow reads to build an environment, which it does unless told to use the local one.
+    stored = Path(mlflow.artifacts.download_artifacts(uri, dst_path=tmp_path / "stored"))
+    assert _get_python_env(stored).dependencies == ["-r requirements.txt"]
+    for kind in ("pip", "conda"):
+        assert (
+            "perdure" in Path(mlflow.pyfunc.get_model_dependencies(str(stored), kind)).read_text()
+        )
     mlflow.set_tracking_uri(None)
     for column in ("instance", "label", "score"):
         np.testing.assert_allclose(found[column], expected[column], atol=1e-6)

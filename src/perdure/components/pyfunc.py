@@ -21,18 +21,22 @@ def descriptors() -> dict[str, str]:
     flavor = {
         "loader_module": __name__,
         "python_version": python,
-        "env": {"virtualenv": "python_env.yaml"},
+        "env": {"virtualenv": "python_env.yaml", "conda": "conda.yaml"},
     }
     # A local version, such as torch's `+cpu`, is not on PyPI.
     pins = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in _PINNED]
-    environment = {
+    needs = [requirement(), *pins]
+    listed = {
         "python": python,
         "build_dependencies": ["pip"],
-        "dependencies": [requirement(), *pins],
+        "dependencies": ["-r requirements.txt"],
     }
+    conda = [f"python={python}", "pip", {"pip": needs}]
     return {
         "MLmodel": to_yaml({"flavors": {"python_function": flavor}}),
-        "python_env.yaml": to_yaml(environment),
+        "requirements.txt": "".join(f"{need}\n" for need in needs),
+        "python_env.yaml": to_yaml(listed),
+        "conda.yaml": to_yaml({"channels": ["conda-forge"], "dependencies": conda}),
     }
 
 
