@@ -47,10 +47,14 @@ def test_group_means_and_majorities(seed):
 
 @seeds
 def test_each_farthest_point_is_the_farthest(seed):
-    points = np.random.default_rng(seed).random((300, 3), np.float32)
-    chosen = farthest_points(points, np.ones(300, np.float32), 20)
-    for count in range(1, 20):
-        assert chosen[count] == KDTree(points[chosen[:count]]).query(points)[0].argmax()
+    rng = np.random.default_rng(seed)
+    points, weights = rng.random((5000, 2 + seed % 3), np.float32), rng.random(5000, np.float32)
+    points = points[np.argsort(points[:, 0])] if seed % 2 else points
+    chosen = farthest_points(points, weights, 40)
+    assert chosen[0] == weights.argmax()
+    for count in range(1, 40):
+        distances = KDTree(points[chosen[:count]]).query(points)[0]
+        assert chosen[count] == (weights * distances**2).argmax()
 
 
 @seeds

@@ -76,7 +76,7 @@ def test_only_st_serialization_lets_one_stage_reach_another(shared):
     assert unchanged == [not shared] * 3 + [True]
 
 
-@pytest.mark.parametrize("switches", itertools.product([False, True], repeat=3), ids=str)
+@pytest.mark.parametrize("switches", list(itertools.product([False, True], repeat=3)), ids=str)
 def test_every_kind_of_sharing_trains(switches):
     names = ("contrastive", "st_serialization", "st_masking")
     config = PUBLISHED.model_copy(

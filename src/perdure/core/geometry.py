@@ -51,7 +51,6 @@ def unit(vectors: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "n 3"]:
     return scaled
 
 
-@compiled
 def farthest_points(
     points: Float[np.ndarray, "n d"], weights: Float[np.ndarray, " n"], count: int
 ) -> Int[np.ndarray, " count"]:
@@ -59,33 +58,45 @@ def farthest_points(
 
     The heaviest row is first. Rows repeat only when `count` exceeds the distinct points.
     """
-    chosen = np.empty(count, np.int64)
-    nearest = np.full(len(points), np.inf, np.float32)
-    # Floats that are not negative are ordered like their bits, whose maximum vectorises.
-    axes, best = np.ascontiguousarray(points.T), np.argmax(weights)
-    distances = np.empty(_BLOCK, np.float32)
-    bits = distances.view(np.int32)
-    for pick in range(count):
-        chosen[pick], farthest, last = best, -1, points[best]
-        for start in range(0, len(points), _BLOCK):
-            first, size = np.uint64(start), np.uint64(min(_BLOCK, len(points) - start))
-            for axis in range(len(axes)):
-                origin = last[axis]
+    # The length of a tuple is known when compiling, so that the loop over the axes unrolls.
+    return _farthest_points(tuple(np.ascontiguousarray(points.T)), weights, count)
+
+
+@compiled
+def _farthest_points(axes: tuple[np.ndarray, ...], weights: np.ndarray, count: int) -> np.ndarray:
+    """Scores only fall, so a block waits while its last best is below the best so far.
+
+    It then catches up on several picks while it is in cache, or is never needed again.
+    """
+    chosen, starts = np.full(count, np.argmax(weights)), np.arange(0, len(weights), _BLOCK)
+    nearest = np.full(len(weights), np.inf, np.float32)
+    # Floats that are not negative are ordered like their bits, whose extremes vectorise.
+    scores, places = np.empty(_BLOCK, np.float32), np.empty((count, len(axes)), axes[0].dtype)
+    bits, bounds = scores.view(np.int32), np.full(len(starts), np.iinfo(np.int32).max, np.int32)
+    least, applied = nearest.view(np.int32), np.zeros(len(starts), np.int64)
+    for pick in range(1, count):
+        farthest = -1
+        for axis in range(len(axes)):
+            places[pick - 1, axis] = axes[axis][chosen[pick - 1]]
+        for block, start in enumerate(starts):
+            if bounds[block] <= farthest:
+                continue
+            first, size = np.uint64(start), np.uint64(min(_BLOCK, len(weights) - start))
+            for earlier in range(applied[block], pick):
                 for row in range(size):
-                    step = axes[axis, first + row] - origin
-                    distances[row] = step * step + (distances[row] if axis else np.float32(0))
+                    own = np.float32(0)
+                    for axis in range(len(axes)):
+                        step = axes[axis][first + row] - places[earlier, axis]
+                        own = np.float32(step * step + own)
+                    least[first + row] = min(least[first + row], np.float32(own).view(np.int32))
             for row in range(size):
-                own = (
-                    distances[row]
-                    if distances[row] < nearest[first + row]
-                    else nearest[first + row]
-                )
-                nearest[first + row], distances[row] = own, own * weights[first + row]
+                scores[row] = nearest[first + row] * weights[first + row]
             most = bits[0]
             for row in range(size):
                 most = max(most, bits[row])
+            bounds[block], applied[block] = most, pick
             if most > farthest:
-                farthest, best = most, start + np.argmax(bits[:size])
+                farthest, chosen[pick] = most, start + np.argmax(bits[:size])
     return chosen
 
 

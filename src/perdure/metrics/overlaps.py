@@ -191,8 +191,8 @@ def _index_truth(
 def _count(masks: np.ndarray, cells: np.ndarray, cell_count: int) -> np.ndarray:
     """How many vertices of each mask lie in each cell, taking 64 vertices at a time.
 
-    A block's bytes are packed into a word. Most words are empty or lie in one cell. Of the others
-    the set bits are visited, four at a time, since a branch for each would be mispredicted.
+    Most blocks are empty or lie in one cell, and cost one sum. The others are packed into a word,
+    whose set bits are visited four at a time, since a branch for each would be mispredicted.
     """
     counts = np.zeros((len(masks), cell_count), np.int64)
     blocks = masks.shape[1] // 64
@@ -210,11 +210,12 @@ def _count(masks: np.ndarray, cells: np.ndarray, cell_count: int) -> np.ndarray:
         for block in range(blocks):
             first, bits, total = np.uint64(block * 64), np.uint64(0), np.uint64(0)
             for word in range(8):
-                bits |= words[np.uint64(block * 8 + word)] << np.uint64(word)
                 total += words[np.uint64(block * 8 + word)]
-            if bits and not mixed[block]:
+            if total and not mixed[block]:
                 tally[cells[first]] += np.int64(total * add >> top)
-                continue
+            elif total:
+                for word in range(8):
+                    bits |= words[np.uint64(block * 8 + word)] << np.uint64(word)
             while bits:
                 for _ in range(4):
                     bit = np.uint64(trailing_zeros(bits))
