@@ -81,7 +81,7 @@ def _farthest_points(axes: tuple[np.ndarray, ...], weights: np.ndarray, count: i
         for block, start in enumerate(starts):
             if bounds[block] <= farthest:
                 continue
-            first, size = np.uint64(start), np.uint64(min(_BLOCK, len(weights) - start))
+            first, size = np.uint64(start), np.uint64(min(_BLOCK, len(weights) - int(start)))
             for earlier in range(applied[block], pick):
                 for row in range(size):
                     own = np.float32(0)
