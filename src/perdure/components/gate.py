@@ -10,8 +10,6 @@ from perdure.components.cost import Cost
 from perdure.components.settings import GateConfig, SteadyGateConfig
 from perdure.metrics.bootstrap import Difference, Key, Paired, Scores
 
-_ONE_SCENE = "all in one scene, so add scenes with more to tell whether that is chance"
-
 
 @dataclass(frozen=True)
 class Check:
@@ -158,12 +156,17 @@ def _regressions(
         if difference is None or not math.isfinite(difference.gain):
             failed.append(f"{name} is missing or not a number.")
         elif -difference.gain > policy.tolerance + 1 / objects:
-            alone = math.isinf(difference.high)
-            evidence = f"and by at least {-difference.high:.3f} allowing for chance"
-            failed += [
+            if math.isinf(difference.high):
+                evidence = (
+                    "all in one scene, so add scenes with more to tell whether that is chance"
+                )
+            elif difference.high < -policy.tolerance:
+                evidence = f"and by at least {-difference.high:.3f} allowing for chance"
+            else:
+                continue
+            failed.append(
                 f"{name} fell from {difference.champion:.3f} to {difference.challenger:.3f} on "
-                f"{objects} objects, {_ONE_SCENE if alone else evidence}; the tolerance is "
-                f"{policy.tolerance:g}."
-            ] * (alone or difference.high < -policy.tolerance)
+                f"{objects} objects, {evidence}; the tolerance is {policy.tolerance:g}."
+            )
     passed = Check("no_regression", True, f"None of {compared} classes and change types regressed.")
     return [Check("no_regression", False, reason) for reason in failed] or [passed]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from perdure.components.bundle import Bundle
 from perdure.components.mirror import Mirror
-from perdure.components.versioning import CONFIGURE, DATA, open_pipeline
+from perdure.components.versioning import CONFIGURE, open_pipeline
 from perdure.components.workspace import Workspace
 
 
@@ -16,7 +16,7 @@ def plan(workspace: Workspace, overrides: Sequence[str]) -> dict[str, list[str]]
     with open_pipeline(workspace) as pipeline, pipeline.held():
         steps = {"version": [f"in the source, {changes}"] if changes else []}
         status = pipeline.status()
-        if not changes and (DATA in status or not (workspace.root / DATA).exists()):
+        if not changes and pipeline.data_changed(status):
             steps["version"].append("data differs from data.dvc")
         graph = pipeline.graph()
         for name, needs in graph.items():

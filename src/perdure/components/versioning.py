@@ -25,10 +25,9 @@ FLOW_PID = "PERDURE_FLOW_PID"
 CONFIGURE = "configure"
 """The stage in whose place the flow writes the settings, so that it can override some."""
 
-DATA = "data.dvc"
-
 Status = Mapping[str, list[Any]]
 
+_DATA = "data.dvc"
 _SHARED = "perdure-shared"
 _SETTINGS = "artifacts/settings.yaml"
 
@@ -63,7 +62,7 @@ class Pipeline:
             changes = mirror.update(self._is_versioned)
             for note in mirror.notes if changes else ():
                 say(note)
-            if changes or not (self._workspace.root / DATA).exists() or self.status(DATA):
+            if changes or self.data_changed(self.status(_DATA)):
                 self._repo.add("data")
         return changes
 
@@ -71,6 +70,9 @@ class Pipeline:
         from dvc_data.hashfile.hash import file_md5
 
         return bool(self._repo.cache.local.exists(file_md5(str(path), name="md5")))
+
+    def data_changed(self, status: Status) -> bool:
+        return _DATA in status or not (self._workspace.root / _DATA).exists()
 
     def graph(self) -> dict[str, list[str]]:
         """Each stage of `dvc.yaml` with the stages that it needs, in an order that can run."""
